@@ -1,0 +1,1 @@
+//! Internal to hame: the state machine and the permission rules.

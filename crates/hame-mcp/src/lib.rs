@@ -1,0 +1,1 @@
+//! Internal to hame: the MCP client.

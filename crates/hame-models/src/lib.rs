@@ -1,0 +1,1 @@
+//! Internal to hame: the model trait and the providers.

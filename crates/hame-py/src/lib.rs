@@ -1,0 +1,1 @@
+//! Internal to hame: the native part of the Python package.

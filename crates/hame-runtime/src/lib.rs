@@ -1,0 +1,1 @@
+//! Internal to hame: the executor, the gate, the tools and the store.

@@ -1,0 +1,1 @@
+//! Internal to hame: confinement, the network proxy and file access.

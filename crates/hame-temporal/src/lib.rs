@@ -1,0 +1,1 @@
+//! Internal to hame: durable runs on Temporal.
