@@ -1,1 +1,12 @@
-//! Internal to hame: the state machine and the permission rules.
+//! The state machine and the permission rules: no I/O, no async and no clock.
+//!
+//! Internal to hame. Depend on the `hame` crate instead; this one changes without notice.
+
+pub mod message;
+pub mod size;
+
+mod risk;
+mod suggest;
+
+pub use risk::{Risk, Verdict};
+pub use suggest::nearest;

@@ -1,0 +1,175 @@
+//! What hame needs of a sandbox of any kind.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+/// A kind of sandbox, with its settings. Each session starts one of its own.
+#[async_trait]
+pub trait Sandbox: Send + Sync + 'static {
+    /// Starts the sandbox. One that cannot meet `needs` must fail rather than run with less protection.
+    async fn start(&self, needs: &Needs) -> Result<Box<dyn Workspace>, SandboxError>;
+
+    /// What hame must know before it starts.
+    fn traits(&self) -> Traits {
+        Traits::default()
+    }
+}
+
+/// A running sandbox. Dropping it ends every process inside.
+#[async_trait]
+pub trait Workspace: Send + Sync + 'static {
+    /// The absolute path, inside, of the folder where commands start.
+    fn root(&self) -> &Path;
+
+    /// Runs a command to its end, passing its output to `output` as it comes.
+    /// Dropping the future must end the command and all that it started.
+    async fn exec(
+        &self,
+        command: Command,
+        output: &mut (dyn for<'a> FnMut(Stream, &'a [u8]) + Send),
+    ) -> Result<Ending, SandboxError>;
+
+    /// The first `limit` bytes of a regular file. A relative path starts at the root.
+    async fn read(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>>;
+
+    /// Replaces or creates a regular file in one step, keeping its mode and making its folders.
+    async fn write(&self, path: &Path, content: &[u8]) -> io::Result<()>;
+
+    /// The absolute path to which `path` leads once links are followed. It need not exist.
+    async fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
+
+    /// What the person should be told about this sandbox, such as a protection that it lacks.
+    fn notices(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// What hame knows of a sandbox before it starts.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Traits {
+    /// The folder on this machine that holds the workspace's files. Without one there are no snapshots.
+    pub folder: Option<PathBuf>,
+    /// Which built-in tools the model gets.
+    pub access: Access,
+    /// Whether commands run with the user's own rights, which makes every write irreversible.
+    pub unconfined: bool,
+    /// A shell line to run once, before the first call.
+    pub setup: Option<String>,
+    /// How long `setup` may take. The default is 900 seconds.
+    pub setup_time: Option<Duration>,
+    /// Paths and globs that no tool may read, which snapshots skip too.
+    pub hidden: Vec<PathBuf>,
+    /// The names of the environment variables whose values must be redacted.
+    pub secrets: Vec<String>,
+}
+
+/// Which built-in tools the model gets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// The shell and the file tools.
+    #[default]
+    Full,
+    /// The file tools.
+    Files,
+    /// None: the sandbox is only for the harness's own tools and hooks.
+    None,
+}
+
+/// What the harness asks of a sandbox, beyond the sandbox's own settings.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Needs {
+    /// The session that it serves.
+    pub session: String,
+    /// A folder to use in place of the configured workspace: a worker's or an eval's private copy.
+    pub folder: Option<PathBuf>,
+    /// Folders to show read-only at their own paths, such as skills. They win over `hidden`.
+    pub readable: Vec<PathBuf>,
+    /// Paths that stay read-only even inside the workspace, such as the config and privileged commands.
+    pub protected: Vec<PathBuf>,
+    /// Paths that stay hidden, such as hame's own state.
+    pub hidden: Vec<PathBuf>,
+    /// A folder under which package caches may persist between sessions.
+    pub caches: Option<PathBuf>,
+    /// For a tool's own sandbox: what it gets in place of the shell's network, secrets and variables.
+    pub grants: Option<Grants>,
+}
+
+/// What a sandbox may reach outside.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Grants {
+    /// Hosts such as `example.com`, `*.github.com` or `db.example.com:8080`, or the single entry `open`.
+    pub network: Vec<String>,
+    /// For each secret's variable, the hosts to which its value is sent.
+    pub secrets: BTreeMap<String, Vec<String>>,
+    /// The variables that are passed in.
+    pub env: Vec<String>,
+}
+
+/// A program to run in a sandbox.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Command {
+    /// The program and its arguments. No shell reads them.
+    pub argv: Vec<String>,
+    /// Its whole standard input.
+    pub stdin: Vec<u8>,
+}
+
+impl Command {
+    /// A command with an empty standard input.
+    pub fn new(argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { argv: argv.into_iter().map(Into::into).collect(), stdin: Vec::new() }
+    }
+
+    /// Sets the standard input.
+    pub fn stdin(mut self, bytes: impl Into<Vec<u8>>) -> Self {
+        self.stdin = bytes.into();
+        self
+    }
+}
+
+/// Where a piece of output came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    /// Standard output.
+    Stdout,
+    /// Standard error.
+    Stderr,
+}
+
+/// How a command ended.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Ending {
+    /// Its exit code, or 128 plus the signal that killed it.
+    pub code: i32,
+    /// What the sandbox did to it, a sentence each: a host that it refused, or a kill for memory.
+    pub facts: Vec<String>,
+}
+
+impl Ending {
+    /// An ending with nothing to add.
+    pub fn new(code: i32) -> Self {
+        Self { code, facts: Vec::new() }
+    }
+}
+
+/// Why a sandbox could not start or run a command, with the remedy.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SandboxError(String);
+
+impl SandboxError {
+    /// An error that says `message`.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
