@@ -2,11 +2,14 @@
 //!
 //! Internal to hame. Depend on the `hame` crate instead; this one changes without notice.
 
+pub mod machine;
 pub mod message;
 pub mod size;
 
+mod reference;
 mod risk;
 mod suggest;
 
+pub use reference::Ref;
 pub use risk::{Risk, Verdict};
 pub use suggest::nearest;

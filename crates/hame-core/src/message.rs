@@ -112,7 +112,12 @@ pub struct ToolResult {
 
 impl ToolResult {
     /// A result with no images.
-    pub fn new(call: impl Into<String>, tool: impl Into<String>, status: CallStatus, output: impl Into<String>) -> Self {
+    pub fn new(
+        call: impl Into<String>,
+        tool: impl Into<String>,
+        status: CallStatus,
+        output: impl Into<String>,
+    ) -> Self {
         Self { call: call.into(), tool: tool.into(), status, output: output.into(), images: Vec::new() }
     }
 }

@@ -1,0 +1,327 @@
+//! What a driver tells the machine, and what the machine asks of it.
+//!
+//! Nothing here holds a message, an argument or a result: only references, digests and counts. These types are stored
+//! in the journal and in Temporal's history, so variants and defaulted fields may be added, and nothing else changed.
+
+use serde::{Deserialize, Serialize};
+
+use crate::message::Usage;
+use crate::{Ref, Risk};
+
+/// Something that happened.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Input {
+    /// Begins a turn. Calls that the last turn left open are closed.
+    Prompt { prompt: Ref, plan: Plan },
+    /// Goes on with a turn that stopped short. In a running turn it means that all work in flight was lost.
+    Resume { plan: Plan },
+    /// A person decided the call that `request` describes. `note` says who, when and why.
+    Decide { request: Ref, decision: Decision, note: Ref, plan: Plan },
+    /// Adds a message from the user to the open turn.
+    Steer { prompt: Ref },
+    /// Stops the turn at once.
+    Cancel,
+    /// The deadline may have passed.
+    Tick,
+    /// Work ended. An outcome whose ticket is no longer awaited is ignored.
+    Done { ticket: Ticket, outcome: Outcome },
+    /// The workspace moved to another machine, and the model is to be told `note`.
+    Moved { note: Option<Text> },
+    /// This earlier state has taken the place of a later one, which had read untrusted text from `tainted_by`.
+    Rewound { tainted_by: Option<String> },
+}
+
+/// What the machine must know of the harness, as it stands when a turn begins or goes on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Plan {
+    pub steps: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nano_usd: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub millis: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context_tokens: Option<u64>,
+    /// Whether there is a sandbox to prepare before calls.
+    pub workspace: bool,
+}
+
+/// A person's answer to a waiting call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Once,
+    ForSession,
+    Deny,
+}
+
+/// Pairs work with its outcome.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Ticket(pub u64);
+
+/// What the driver must do, once the input that caused it is stored.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// Do this, side by side with other work, and report with [`Input::Done`].
+    Start(Ticket, Work),
+    /// Drop all work in flight.
+    Abort,
+    /// Tell whoever is watching.
+    Tell(Note),
+}
+
+/// A job for the executor.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    /// Pass a prompt through its hooks, and read the workspace's instructions if there is no `briefing` yet.
+    Open { prompt: Ref, briefing: Option<Ref> },
+    /// Wait, then ask the model.
+    Ask { thread: ThreadView, delay_millis: u64 },
+    /// Wait, then shrink the context to well under `budget` tokens, keeping `task` word for word.
+    Compact { thread: ThreadView, task: Option<Ref>, budget: u64, delay_millis: u64 },
+    /// Hold an answer against the output schema and the hooks.
+    Check { answer: Ref },
+    /// Start the sandbox and run its setup; then, if asked, take a snapshot.
+    Prepare { snapshot: bool },
+    /// Take a snapshot.
+    Snapshot,
+    /// Judge a call and, if it is allowed, run it.
+    Call(CallWork),
+    /// Make a subagent's answer the result of the call that started it.
+    Conclude { thread: ThreadView, call: CallRef, task: Option<Ref>, answer: Ref, child: ThreadView },
+}
+
+/// A call for the gate, with all that its verdict may rest on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CallWork {
+    pub thread: ThreadView,
+    pub call: CallRef,
+    /// The risk for which it was scheduled and recorded. The gate runs nothing riskier.
+    pub risk: Risk,
+    pub approval: Option<Approval>,
+    pub tainted_by: Option<String>,
+    /// The digests of the calls that were approved for the session.
+    pub grants: Vec<String>,
+}
+
+impl Work {
+    /// Whether it may simply be done again when it is not known to have ended.
+    pub fn is_repeatable(&self) -> bool {
+        !matches!(self, Self::Call(call) if call.risk != Risk::Read || call.approval.is_some())
+    }
+}
+
+/// How work ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Opened {
+        prompt: Text,
+        briefing: Ref,
+    },
+    Replied(Replied),
+    /// `head` is the whole new transcript, of `tokens`.
+    Compacted {
+        head: Ref,
+        tokens: u64,
+        spent: Spent,
+    },
+    Accepted {
+        answer: Ref,
+    },
+    /// The answer goes back. A `misfit` failed the schema, which is allowed only a few times.
+    Rejected {
+        feedback: Text,
+        misfit: bool,
+    },
+    /// Ends `Prepare` and `Snapshot`.
+    Ready {
+        snapshot: Option<String>,
+    },
+    /// `digest` covers tool, arguments and output. `untrusted` names the tool, if its text is not to be trusted.
+    Called {
+        result: Text,
+        digest: u64,
+        untrusted: Option<String>,
+    },
+    NeedsApproval {
+        request: Ref,
+        digest: String,
+    },
+    Delegated {
+        agent: String,
+        task: Text,
+    },
+    /// The tool has become riskier since the call was scheduled, so it did not run.
+    Riskier(Risk),
+    /// The work could not be done. A call that fails so has not started.
+    Failed {
+        fault: Fault,
+        reason: Ref,
+    },
+    /// The work vanished with its worker, and may or may not have happened.
+    Lost,
+}
+
+/// A model's reply, as the machine sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replied {
+    /// The transcript that was sent, now linked whole.
+    pub head: Ref,
+    pub reply: Ref,
+    /// The size of the context, with this reply.
+    pub tokens: u64,
+    pub spent: Spent,
+    /// The risk of each call.
+    pub calls: Vec<Risk>,
+    /// Why a hook refused the reply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Text>,
+    /// Whether an answer must pass [`Work::Check`].
+    pub check: bool,
+}
+
+/// What requests cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spent {
+    pub usage: Usage,
+    pub nano_usd: u64,
+}
+
+impl Spent {
+    pub(super) fn add(&mut self, other: Self) {
+        self.usage += other.usage;
+        self.nano_usd = self.nano_usd.saturating_add(other.nano_usd);
+    }
+}
+
+/// Why work failed, as far as it bears on what to do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    Passing { retry_after_millis: Option<u64> },
+    Overflow,
+    Lasting,
+}
+
+/// A stored message and its estimated size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Text {
+    pub record: Ref,
+    pub tokens: u64,
+}
+
+/// One call of a stored reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CallRef {
+    pub reply: Ref,
+    pub index: usize,
+}
+
+/// The call that was shown, and the note of who approved it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Approval {
+    pub request: Ref,
+    pub note: Ref,
+}
+
+/// One conversation: the session's own, or a subagent's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ThreadView {
+    /// 0 for the session's own.
+    pub id: u64,
+    /// The subagent's name.
+    pub agent: Option<String>,
+    pub briefing: Option<Ref>,
+    pub transcript: Transcript,
+}
+
+/// A conversation: a chain of stored links that ends at `head`, then the pieces that no link holds yet.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Transcript {
+    pub head: Option<Ref>,
+    pub tail: Vec<Piece>,
+}
+
+/// One message of a transcript.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Piece {
+    Stored(Ref),
+    /// The result of a call that the machine closed by itself.
+    Closed {
+        call: CallRef,
+        why: Closure,
+    },
+    /// The warning to a model that has repeated itself so many times.
+    Circling(u64),
+}
+
+/// Why a call has no result of its own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Closure {
+    /// It had started, so its effect is unknown.
+    Interrupted,
+    /// A new prompt came before it started.
+    NeverStarted,
+    /// A new prompt came while its subagent had got this far.
+    Abandoned(Transcript),
+    /// A person said no.
+    Denied(Approval),
+    /// A hook refused the whole reply, for this reason.
+    Refused(Ref),
+}
+
+/// News for whoever is watching. `agent` names the subagent that it concerns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    Reply { agent: Option<String>, reply: Ref },
+    Call { agent: Option<String>, call: CallRef },
+    Result { agent: Option<String>, piece: Piece },
+    ApprovalNeeded { request: Ref },
+    Retrying { agent: Option<String>, reason: Ref, delay_millis: u64 },
+    Compacted { agent: Option<String>, from_tokens: u64, to_tokens: u64 },
+    Warning { reason: Ref },
+}
+
+/// Why a turn is not running.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    Completed { answer: Ref },
+    Failed { reason: Ref },
+    Waiting,
+    Limit(Limit),
+    Cancelled,
+}
+
+/// The limit that a turn reached, with its setting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    Steps(u64),
+    Tokens(u64),
+    NanoUsd(u64),
+    Millis(u64),
+    Circles(u64),
+    Context,
+}
+
+/// Why an input does not fit the machine's state. The state is then unchanged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("a turn is still running")]
+    Running,
+    #[error("a call is waiting for approval; approve or deny it first")]
+    Waiting,
+    #[error("no such call is waiting for approval")]
+    NotWaiting,
+    #[error("no turn is under way")]
+    NoTurn,
+}
