@@ -1,11 +1,16 @@
 //! What hame needs of a sandbox of any kind.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::shell_files;
 
 /// A kind of sandbox, with its settings. Each session starts one of its own.
 #[async_trait]
@@ -20,6 +25,8 @@ pub trait Sandbox: Send + Sync + 'static {
 }
 
 /// A running sandbox. Dropping it ends every process inside.
+///
+/// Only [`root`](Self::root) and [`exec`](Self::exec) are required. The file methods default to small `sh` scripts.
 #[async_trait]
 pub trait Workspace: Send + Sync + 'static {
     /// The absolute path, inside, of the folder where commands start.
@@ -34,13 +41,30 @@ pub trait Workspace: Send + Sync + 'static {
     ) -> Result<Ending, SandboxError>;
 
     /// The first `limit` bytes of a regular file. A relative path starts at the root.
-    async fn read(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>>;
+    async fn read(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+        shell_files::read(self, path, limit).await
+    }
 
     /// Replaces or creates a regular file in one step, keeping its mode and making its folders.
-    async fn write(&self, path: &Path, content: &[u8]) -> io::Result<()>;
+    async fn write(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+        shell_files::write(self, path, content).await
+    }
 
     /// The absolute path to which `path` leads once links are followed. It need not exist.
-    async fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
+    async fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        shell_files::resolve(self, path).await
+    }
+
+    /// What a folder holds, in no order. For anything but a folder the error is `NotADirectory`.
+    async fn list(&self, folder: &Path) -> io::Result<Vec<Entry>> {
+        shell_files::list(self, folder).await
+    }
+
+    /// Starts a long-lived program, such as an MCP server, with pipes for its three streams.
+    async fn spawn(&self, argv: Vec<String>) -> Result<Process, SandboxError> {
+        let program = argv.first().map_or("", String::as_str);
+        Err(SandboxError::new(format!("this kind of sandbox cannot keep `{program}` running; run it on the host")))
+    }
 
     /// What the person should be told about this sandbox, such as a protection that it lacks.
     fn notices(&self) -> Vec<String> {
@@ -62,7 +86,8 @@ pub struct Traits {
     pub setup: Option<String>,
     /// How long `setup` may take. The default is 900 seconds.
     pub setup_time: Option<Duration>,
-    /// Paths and globs that no tool may read, which snapshots skip too.
+    /// Paths and globs that no tool may read, which snapshots skip too. A relative one starts at the workspace, and a
+    /// glob with no `/` matches at any depth.
     pub hidden: Vec<PathBuf>,
     /// The names of the environment variables whose values must be redacted.
     pub secrets: Vec<String>,
@@ -134,6 +159,61 @@ impl Command {
         self.stdin = bytes.into();
         self
     }
+}
+
+/// A program that is running, with pipes for its streams. Take it apart by moving its fields out.
+#[non_exhaustive]
+pub struct Process {
+    /// Its standard input. Dropping this closes it.
+    pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
+    /// Its standard output.
+    pub stdout: Box<dyn AsyncRead + Send + Unpin>,
+    /// Its standard error.
+    pub stderr: Box<dyn AsyncRead + Send + Unpin>,
+    /// Completes when the program exits. Dropping this, polled or not, kills the program and all that it started.
+    pub ending: Pin<Box<dyn Future<Output = Result<Ending, SandboxError>> + Send>>,
+}
+
+impl Process {
+    /// A process made of its parts.
+    pub fn new(
+        stdin: impl AsyncWrite + Send + Unpin + 'static,
+        stdout: impl AsyncRead + Send + Unpin + 'static,
+        stderr: impl AsyncRead + Send + Unpin + 'static,
+        ending: impl Future<Output = Result<Ending, SandboxError>> + Send + 'static,
+    ) -> Self {
+        Self { stdin: Box::new(stdin), stdout: Box::new(stdout), stderr: Box::new(stderr), ending: Box::pin(ending) }
+    }
+}
+
+/// One name in a folder.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry {
+    /// The name, without the folder.
+    pub name: OsString,
+    /// What it is. A link is not followed.
+    pub kind: EntryKind,
+}
+
+impl Entry {
+    /// An entry of this name and kind.
+    pub fn new(name: impl Into<OsString>, kind: EntryKind) -> Self {
+        Self { name: name.into(), kind }
+    }
+}
+
+/// What a name in a folder is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntryKind {
+    /// A regular file.
+    File,
+    /// A folder.
+    Folder,
+    /// A symbolic link.
+    Link,
+    /// A pipe, a socket or a device.
+    Other,
 }
 
 /// Where a piece of output came from.

@@ -2,6 +2,27 @@
 //!
 //! Internal to hame. Depend on the `hame` crate instead; this one changes without notice.
 
+#[cfg(feature = "local")]
+mod container;
+mod files;
+pub mod host;
+mod hosts;
 mod interface;
+#[cfg(feature = "local")]
+mod local;
+mod outside;
+mod running;
+mod settings;
+mod shell_files;
+mod unconfined;
 
-pub use interface::{Access, Command, Ending, Grants, Needs, Sandbox, SandboxError, Stream, Traits, Workspace};
+#[cfg(feature = "local")]
+pub use container::ContainerSandbox;
+pub use hosts::{check_network_entry, check_secret_host};
+pub use interface::{
+    Access, Command, Ending, Entry, EntryKind, Grants, Needs, Process, Sandbox, SandboxError, Stream, Traits, Workspace,
+};
+#[cfg(feature = "local")]
+pub use local::LocalSandbox;
+pub use outside::check_variable;
+pub use unconfined::Unconfined;

@@ -1,0 +1,35 @@
+//! The sandbox that Docker or Podman enforces.
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+
+use crate::settings::{Settings, builder_methods};
+use crate::{Needs, Sandbox, SandboxError, Traits, Workspace};
+
+/// Runs commands in one Docker or Podman container for each session.
+#[derive(Clone, Debug)]
+pub struct ContainerSandbox {
+    image: String,
+    settings: Settings,
+}
+
+impl ContainerSandbox {
+    /// Works in the folder `workspace`, mounted at its own path in a container of `image`.
+    pub fn new(image: impl Into<String>, workspace: impl Into<PathBuf>) -> Self {
+        Self { image: image.into(), settings: Settings::new(workspace.into()) }
+    }
+
+    builder_methods!();
+}
+
+#[async_trait]
+impl Sandbox for ContainerSandbox {
+    async fn start(&self, _: &Needs) -> Result<Box<dyn Workspace>, SandboxError> {
+        Err(SandboxError::new(format!("this build cannot start a container of {}", self.image)))
+    }
+
+    fn traits(&self) -> Traits {
+        self.settings.traits()
+    }
+}
