@@ -1,0 +1,76 @@
+//! What a snapshot covers.
+
+use std::path::PathBuf;
+
+const MB: u64 = 1 << 20;
+
+/// What [`take`](crate::take) stores and what it skips.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(crate) hidden: Vec<PathBuf>,
+    pub(crate) git: bool,
+    pub(crate) ignored_bytes: u64,
+    pub(crate) file_bytes: u64,
+    pub(crate) total_bytes: u64,
+    pub(crate) cache: Option<PathBuf>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            hidden: Vec::new(),
+            git: false,
+            ignored_bytes: 0,
+            file_bytes: 100 * MB,
+            total_bytes: 4096 * MB,
+            cache: None,
+        }
+    }
+}
+
+impl Options {
+    /// Stores all but `.git`, ignored files and files over 100 MB, up to 4 GB in all.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Never stores these paths or globs. A relative one starts at the folder.
+    pub fn hide(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.hidden.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    /// Stores `.git` too. Neither ignore files nor the limit on one file apply inside it: part of a
+    /// repository is of no use.
+    pub fn with_git(mut self) -> Self {
+        self.git = true;
+        self
+    }
+
+    /// Stores ignored files too, up to `bytes` in all. An ignored folder is stored whole or not at all.
+    pub fn with_ignored(mut self, bytes: u64) -> Self {
+        self.ignored_bytes = bytes;
+        self
+    }
+
+    /// Skips files larger than `bytes`.
+    pub fn file_bytes(mut self, bytes: u64) -> Self {
+        self.file_bytes = bytes;
+        self
+    }
+
+    /// Fails, before storing anything, if the files that are not ignored hold more than `bytes`.
+    pub fn total_bytes(mut self, bytes: u64) -> Self {
+        self.total_bytes = bytes;
+        self
+    }
+
+    /// Keeps a stat cache in `folder`, so that unchanged files are not read again. One cache folder serves
+    /// any number of workspaces, and is never part of a snapshot.
+    pub fn cache(mut self, folder: impl Into<PathBuf>) -> Self {
+        let folder = folder.into();
+        self.hidden.extend(std::path::absolute(&folder));
+        self.cache = Some(folder);
+        self
+    }
+}
