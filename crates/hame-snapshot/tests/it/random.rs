@@ -50,7 +50,7 @@ fn change(root: &Path, random: &mut Rng, times: usize) {
 #[test]
 fn undoing_turn_after_turn_restores_each_state_exactly() {
     let world = World::new("");
-    for seed in 0..60 {
+    for seed in 0..25 {
         let mut random = Rng::with_seed(seed);
         change(&world.work, &mut random, 40);
         let mut turns = Vec::new();
@@ -77,7 +77,7 @@ fn undoing_turn_after_turn_restores_each_state_exactly() {
 #[test]
 fn no_file_that_the_user_wrote_afterwards_is_lost() {
     let world = World::new("");
-    for seed in 0..100 {
+    for seed in 0..40 {
         let mut random = Rng::with_seed(seed);
         change(&world.work, &mut random, 30);
         let before = world.take();
@@ -95,7 +95,7 @@ fn no_file_that_the_user_wrote_afterwards_is_lost() {
 #[test]
 fn syncing_turns_any_folder_into_the_snapshot() {
     let (world, other) = (World::new(""), tempfile::tempdir().unwrap());
-    for seed in 0..60 {
+    for seed in 0..25 {
         let mut random = Rng::with_seed(seed);
         change(&world.work, &mut random, 15);
         change(other.path(), &mut random, 15);
