@@ -26,6 +26,7 @@ impl Hidden {
         let (mut paths, mut globs) = (HashSet::new(), GlobSetBuilder::new());
         for pattern in patterns {
             let whole: PathBuf = root.join(pattern).components().collect();
+            let anywhere = if pattern.as_os_str().as_bytes().contains(&b'/') { "" } else { "**/" };
             // A hidden link hides what it leads to as well.
             paths.extend(whole.canonicalize().map(PathBuf::into_os_string));
             let (real, rest) = split_at_what_exists(&whole);
@@ -33,7 +34,8 @@ impl Hidden {
             if let Some(rest) = rest.to_str().filter(|rest| rest.contains(['*', '?', '[', '{'])) {
                 let start = globset::escape(real.to_string_lossy().trim_end_matches('/'));
                 // What is no valid glob, such as `a[`, still counts as a path.
-                if let Ok(glob) = GlobBuilder::new(&format!("{start}/{rest}")).literal_separator(true).build() {
+                if let Ok(glob) = GlobBuilder::new(&format!("{start}/{anywhere}{rest}")).literal_separator(true).build()
+                {
                     globs.add(glob);
                 }
             }

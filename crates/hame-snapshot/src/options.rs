@@ -1,6 +1,7 @@
 //! What a snapshot covers.
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 const MB: u64 = 1 << 20;
 
@@ -12,6 +13,8 @@ pub struct Options {
     pub(crate) ignored_bytes: u64,
     pub(crate) file_bytes: u64,
     pub(crate) total_bytes: u64,
+    /// In nanoseconds since the epoch.
+    pub(crate) until: u128,
     pub(crate) cache: Option<PathBuf>,
 }
 
@@ -23,6 +26,7 @@ impl Default for Options {
             ignored_bytes: 0,
             file_bytes: 100 * MB,
             total_bytes: 4096 * MB,
+            until: u128::MAX,
             cache: None,
         }
     }
@@ -34,7 +38,8 @@ impl Options {
         Self::default()
     }
 
-    /// Never stores these paths or globs. A relative one starts at the folder.
+    /// Never stores these paths or globs. A relative one starts at the folder, and a glob with no `/` matches at
+    /// any depth.
     pub fn hide(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         self.hidden.extend(paths.into_iter().map(Into::into));
         self
@@ -62,6 +67,15 @@ impl Options {
     /// Fails, before storing anything, if the files that are not ignored hold more than `bytes`.
     pub fn total_bytes(mut self, bytes: u64) -> Self {
         self.total_bytes = bytes;
+        self
+    }
+
+    /// Skips files and links that changed after `time`.
+    ///
+    /// This gives the end of a span whose process died at `time`: what changed later is someone else's work,
+    /// which [`undo`](crate::undo) then keeps.
+    pub fn until(mut self, time: SystemTime) -> Self {
+        self.until = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
         self
     }
 

@@ -208,6 +208,9 @@ impl Scanner<'_> {
         }
         match status.kind {
             FileType::RegularFile if status.size > self.options.file_bytes && !scope.in_git => skip(Reason::Oversized),
+            FileType::RegularFile | FileType::Symlink if u128::from(status.changed) > self.options.until => {
+                skip(Reason::Later)
+            }
             FileType::RegularFile => scope.allowance.spend(status.size, 0).map(|()| Some(Found::File(status))),
             FileType::Symlink => match disk::read_link(parent, name) {
                 Ok(target) => Ok(Some(Found::Known(Node::Link(target)))),

@@ -45,11 +45,21 @@ pub enum Reason {
     Unreadable = 5,
     /// It is nested too deeply.
     TooDeep = 6,
+    /// It changed after the moment that the snapshot stands for.
+    Later = 7,
 }
 
 impl Reason {
-    const ALL: [Self; 7] =
-        [Self::Ignored, Self::Hidden, Self::Oversized, Self::Git, Self::Special, Self::Unreadable, Self::TooDeep];
+    const ALL: [Self; 8] = [
+        Self::Ignored,
+        Self::Hidden,
+        Self::Oversized,
+        Self::Git,
+        Self::Special,
+        Self::Unreadable,
+        Self::TooDeep,
+        Self::Later,
+    ];
 }
 
 impl fmt::Display for Reason {
@@ -62,6 +72,7 @@ impl fmt::Display for Reason {
             Self::Special => "not a regular file",
             Self::Unreadable => "unreadable",
             Self::TooDeep => "nested too deeply",
+            Self::Later => "changed later",
         })
     }
 }

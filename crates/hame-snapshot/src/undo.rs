@@ -168,6 +168,9 @@ fn without_parent(change: &Change) -> Option<Outcome> {
 fn clear(place: &Place<'_>, change: &Change) -> Result<Option<Outcome>> {
     let (before, after) = (change.before.as_ref(), change.after.as_ref());
     match (before, after) {
+        (_, Some(Node::Skipped(Reason::Later, _))) => {
+            return Ok(Some(if place.holds(before)? { Outcome::Untouched } else { Outcome::Kept }));
+        }
         (Some(Node::Skipped(reason, _)), _) | (None, Some(Node::Skipped(reason, _))) => {
             let opened_up = matches!(before, Some(Node::Skipped(_, trace)) if trace.folder) && is_folder(after);
             let same = place.holds(before)? && !opened_up;

@@ -21,9 +21,13 @@ fn what_is_skipped_is_named_and_never_stored() {
     let world = World::new(
         r"printf '\357\273\277*.log\r\nbuild/\r\n' > .gitignore; mkdir -p build sub keys .git/info
           echo '!keep.log' > sub/.gitignore; echo mine > .git/info/exclude; mkfifo pipe; ln -s sub/real .env
-          touch a.log sub/b.log sub/keep.log build/x mine keys/a.pem keys/a.pub sub/real; head -c 101 /dev/zero > big",
+          touch a.log sub/b.log sub/keep.log build/x mine keys/a.pem keys/a.pub keys/b.key sub/real; head -c 101 /dev/zero > big",
     );
-    let snapshot = world.take_with(&Options::new().file_bytes(100).hide([".env".into(), world.work.join("**/*.pem")]));
+    let snapshot = world.take_with(&Options::new().file_bytes(100).hide([
+        ".env".into(),
+        "*.key".into(),
+        world.work.join("**/*.pem"),
+    ]));
     let expected = [
         ".env: hidden",
         ".git: git's own data",
@@ -31,6 +35,7 @@ fn what_is_skipped_is_named_and_never_stored() {
         "big: too large",
         "build: ignored",
         "keys/a.pem: hidden",
+        "keys/b.key: hidden",
         "mine: ignored",
         "pipe: not a regular file",
         "sub/b.log: ignored",

@@ -27,6 +27,18 @@ fn what_the_user_changed_between_spans_survives() {
 }
 
 #[test]
+fn what_changed_after_a_crash_is_the_users() {
+    let world = World::new("echo 0 | tee ours theirs > /dev/null");
+    let before = world.take();
+    world.sh("echo 1 | tee ours theirs made > /dev/null");
+    let death = std::time::SystemTime::now();
+    world.sh("sleep 0.05; echo user | tee theirs new > /dev/null");
+    let report = world.undo(&[(before, world.take_with(&Options::new().until(death)))]);
+    assert_eq!((names(&report.kept), names(&report.restored)), (vec!["new", "theirs"], vec!["made", "ours"]));
+    assert_eq!(["ours", "theirs", "new"].map(|path| world.read(path)), ["0\n", "user\n", "user\n"]);
+}
+
+#[test]
 fn a_file_that_a_turn_unignored_is_not_one_that_it_made() {
     let world = World::new(r"printf 'data\nnotes\n' > .gitignore; mkdir data; echo 1 > data/a; echo 1 > notes");
     let expected = picture(&world.work);
