@@ -2,6 +2,26 @@
 //!
 //! Internal to hame. Depend on the `hame` crate instead; this one changes without notice.
 
-mod model;
+pub mod http;
 
+mod anthropic;
+mod catalog;
+mod chat;
+mod draft;
+mod echo;
+mod extras;
+mod failure;
+mod json;
+mod legal;
+mod model;
+mod provider;
+mod responses;
+mod schema;
+mod script_file;
+mod scripted;
+mod sse;
+mod transcript;
+
+pub use catalog::{Endpoint, OpenError, default_model, key_variables, mistral_origin, open, provider_key_variables};
 pub use model::{Delta, Model, ModelError, ModelErrorKind, Request, RequestCache};
+pub use scripted::{ScriptedModel, SeenRequest};

@@ -1,0 +1,6 @@
+//! Anthropic's Messages API.
+
+mod read;
+mod write;
+
+pub struct Anthropic;

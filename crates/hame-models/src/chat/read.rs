@@ -1,0 +1,234 @@
+//! Reads a chat-completions stream. One reader takes every dialect's oddities, since none contradicts another.
+
+use hame_core::message::{Call, Usage};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::draft::{Draft, Ending};
+use crate::echo::{Fields, Kind};
+use crate::json::{self, Field, First};
+use crate::{ModelError, ModelErrorKind, failure};
+
+/// The field of a reasoning part that names the member in which the reasoning came, and goes back.
+pub const REASONING_FIELD: &str = "member";
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Chunk<'a> {
+    choices: Option<First<Choice<'a>>>,
+    usage: Field<'a>,
+    error: Field<'a>,
+    /// Only Mistral's errors have this at the top.
+    message: Field<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Choice<'a> {
+    delta: Option<Change<'a>>,
+    /// From a server that does not stream.
+    message: Field<'a>,
+    finish_reason: Field<'a>,
+    error: Field<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Change<'a> {
+    content: Field<'a>,
+    tool_calls: Option<Vec<CallPiece<'a>>>,
+    reasoning: Field<'a>,
+    reasoning_content: Field<'a>,
+    reasoning_details: Field<'a>,
+    extra_content: Field<'a>,
+    refusal: Field<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct CallPiece<'a> {
+    index: Field<'a>,
+    id: Field<'a>,
+    function: Option<Function<'a>>,
+    extra_content: Field<'a>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Function<'a> {
+    name: Field<'a>,
+    arguments: Field<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct ContentChunk<'a> {
+    r#type: Field<'a>,
+    text: Field<'a>,
+    thinking: Field<'a>,
+    signature: Field<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Counts<'a> {
+    prompt_tokens: Field<'a>,
+    completion_tokens: Field<'a>,
+    total_tokens: Field<'a>,
+    prompt_tokens_details: Field<'a>,
+    prompt_cache_hit_tokens: Field<'a>,
+    num_cached_tokens: Field<'a>,
+}
+
+pub fn chunk(event: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+    let chunk: Chunk<'_> = serde_json::from_str(event).map_err(failure::unreadable)?;
+    if chunk.error.is_present() || (chunk.message.is_present() && chunk.choices.is_none()) {
+        return Err(failure::of_event(event));
+    }
+    if let Some(counts) = chunk.usage.parse() {
+        read_usage(&counts, &mut draft.usage);
+    }
+    let Some(First(Some(choice))) = &chunk.choices else { return Ok(()) };
+    if choice.error.is_present() {
+        return Err(failure::of_event(choice.error.raw()));
+    }
+    if let Some(change) = &choice.delta {
+        read_change(change, draft);
+    } else if let Some(whole) = choice.message.parse() {
+        read_change(&whole, draft);
+    }
+    let reason = choice.finish_reason.text();
+    draft.ending = Some(match &*reason {
+        "" => return Ok(()),
+        "length" | "max_tokens" => Ending::Cut,
+        "model_length" => return Err(failure::of_stop(ModelErrorKind::Overflow, &reason)),
+        _ if reason.starts_with("content_filter") => Ending::Refused,
+        _ if ["error", "abort", "insufficient_system_resource", "MALFORMED"].iter().any(|s| reason.contains(s)) => {
+            return Err(failure::of_stop(ModelErrorKind::Retry, &reason));
+        }
+        _ => Ending::Whole,
+    });
+    Ok(())
+}
+
+fn read_usage(counts: &Counts<'_>, usage: &mut Usage) {
+    let Some(input) = counts.prompt_tokens.number() else { return };
+    // Gemini counts thinking in the total only.
+    let beyond_input = counts.total_tokens.number().map(|total| total.saturating_sub(input));
+    *usage = Usage::new(input, counts.completion_tokens.number().max(beyond_input).unwrap_or(0));
+    let cached = counts.prompt_tokens_details.parse::<Value>().and_then(|details| details["cached_tokens"].as_u64());
+    let cached = cached.or(counts.prompt_cache_hit_tokens.number()).or(counts.num_cached_tokens.number());
+    usage.cached_input_tokens = cached.unwrap_or(0).min(input);
+}
+
+fn read_change(change: &Change<'_>, draft: &mut Draft<'_>) {
+    // vLLM sends the same reasoning under both names.
+    let named = [("reasoning_content", change.reasoning_content), ("reasoning", change.reasoning)];
+    if let Some((member, text)) = named.iter().find(|(_, text)| text.raw().len() > 2 && text.raw().starts_with('"')) {
+        draft.reasoning(&text.text());
+        let fields = &mut draft.latest(Kind::Reasoning).fields;
+        if fields.is_empty() {
+            fields.insert(REASONING_FIELD.into(), (*member).into());
+        }
+    }
+    for detail in change.reasoning_details.parse::<Vec<Fields>>().into_iter().flatten() {
+        merge_detail(detail, &mut draft.latest(Kind::Item).fields);
+    }
+    if let Some(extra) =
+        change.extra_content.parse::<Value>().filter(|extra| extra["google"]["thought_signature"].is_string())
+    {
+        draft.latest(Kind::Item).fields.insert("extra_content".into(), extra);
+    }
+    read_content(change.content, draft);
+    for piece in change.tool_calls.iter().flatten() {
+        read_call(piece, draft);
+    }
+    if change.refusal.is_present() {
+        draft.refusal.push_str(&change.refusal.text());
+    }
+    draft.count(change.reasoning_details.raw().len() + change.refusal.raw().len());
+}
+
+fn read_content(content: Field<'_>, draft: &mut Draft<'_>) {
+    if !content.raw().starts_with('[') {
+        return draft.text(&content.text());
+    }
+    for chunk in content.parse::<Vec<ContentChunk<'_>>>().into_iter().flatten() {
+        match &*chunk.r#type.text() {
+            "text" => draft.text(&chunk.text.text()),
+            "thinking" => {
+                // A signature closes its block, so more thinking starts another.
+                if draft.latest(Kind::Reasoning).fields.contains_key("signature") {
+                    draft.begin(Kind::Reasoning);
+                }
+                match chunk.thinking.parse::<Vec<ContentChunk<'_>>>() {
+                    Some(thoughts) => thoughts.iter().for_each(|thought| draft.reasoning(&thought.text.text())),
+                    None => draft.reasoning(&chunk.thinking.text()),
+                }
+                let signature = chunk.signature.text();
+                if !signature.is_empty() {
+                    draft.count(signature.len());
+                    draft.latest(Kind::Reasoning).fields.insert("signature".into(), signature.into());
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// OpenRouter streams each block of reasoning in fragments, and wants it back whole.
+fn merge_detail(detail: Fields, item: &mut Fields) {
+    let Value::Array(details) = item.entry("reasoning_details").or_insert(Value::Array(Vec::new())) else { return };
+    let continues = |last: &&mut Fields| {
+        ["type", "index"].iter().all(|key| last.get(*key) == detail.get(*key))
+            && !detail.contains_key("data")
+            && last.get("signature").and_then(Value::as_str).is_none_or(str::is_empty)
+    };
+    let Some(last) = details.last_mut().and_then(Value::as_object_mut).filter(continues) else {
+        return details.push(detail.into());
+    };
+    for (key, value) in detail {
+        match (last.get_mut(&key), value) {
+            (Some(Value::String(so_far)), Value::String(more)) if key == "text" || key == "summary" => *so_far += &more,
+            (_, Value::Null) => {}
+            (_, value) => drop(last.insert(key, value)),
+        }
+    }
+}
+
+fn read_call(piece: &CallPiece<'_>, draft: &mut Draft<'_>) {
+    let function = piece.function.unwrap_or_default();
+    let (index, name, arguments) = (piece.index.number(), function.name.text(), function.arguments.text());
+    let id = piece.id.text();
+    // Mistral's own type has this word as the id's default.
+    let id = if id == "null" { "" } else { &id };
+    let extra = piece.extra_content.parse::<Value>();
+    if id.is_empty() && name.is_empty() && arguments.is_empty() && extra.is_none() {
+        return;
+    }
+
+    let by_id = || draft.calls().iter().rposition(|call| !id.is_empty() && call.id == id);
+    let open = match index.map(|index| draft.call_at(index)) {
+        Some(Some(position)) if !id.is_empty() && draft.calls()[position].id != id => by_id().or(Some(position)),
+        Some(by_index) => by_index,
+        None => by_id().or(draft.calls().len().checked_sub(1)),
+    };
+    let open = open.filter(|&position| !starts_another(&draft.calls()[position], id, &name, &arguments));
+    let position = open.unwrap_or_else(|| draft.begin_call(index));
+    draft.extend_call(position, id, &name, &arguments);
+    if let Some(extra) = extra {
+        draft.count(piece.extra_content.raw().len());
+        draft.call_fields(position).insert("extra_content".into(), extra);
+    }
+}
+
+/// Neither the index nor the id can be relied on: servers leave them out, repeat them, or repeat the name.
+fn starts_another(open: &Call, id: &str, name: &str, arguments: &str) -> bool {
+    if name.is_empty() || open.tool.is_empty() {
+        return false;
+    }
+    let other_id = !id.is_empty() && !open.id.is_empty() && id != open.id;
+    let opens_object = arguments.trim_start().starts_with('{');
+    let other_name = name != open.tool && (opens_object || !open.arguments.is_empty());
+    other_id || other_name || (opens_object && json::is_object(&open.arguments))
+}

@@ -1,0 +1,6 @@
+//! OpenAI's Responses API, with nothing stored at the provider.
+
+mod read;
+mod write;
+
+pub struct Responses;
