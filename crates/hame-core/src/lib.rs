@@ -4,6 +4,7 @@
 
 pub mod machine;
 pub mod message;
+pub mod rules;
 pub mod size;
 
 mod reference;

@@ -1,0 +1,74 @@
+//! The permission settings, as a user writes them.
+
+/// What happens to a call that no rule covers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Read and write tools run, and irreversible ones ask.
+    #[default]
+    Risk,
+    /// It runs.
+    Allow,
+    /// It waits for a person.
+    Ask,
+    /// It is blocked.
+    Deny,
+}
+
+/// Which calls run, which wait for a person and which are blocked. Deny beats ask beats allow beats the default.
+///
+/// A rule is a glob on a tool's name, with an optional pattern for its command or path: `github__list_*`,
+/// `bash(cargo test *)` or `write_file(migrations/**)`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Permissions {
+    pub(super) mode: Mode,
+    pub(super) allow: Vec<String>,
+    pub(super) ask: Vec<String>,
+    pub(super) deny: Vec<String>,
+    pub(super) untrusted: Vec<String>,
+    pub(super) guarded: Option<Vec<String>>,
+}
+
+impl Permissions {
+    /// No rules: each call is decided by its tool's risk.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets what happens to a call that no rule covers.
+    pub fn default_mode(mut self, mode: Mode) -> Self {
+        self.mode = mode;
+        self
+    }
+
+    /// Adds rules for calls that run without asking.
+    pub fn allow(mut self, rules: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.allow.extend(rules.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adds rules for calls that wait for a person.
+    pub fn ask(mut self, rules: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.ask.extend(rules.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adds rules for calls that are blocked.
+    pub fn deny(mut self, rules: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.deny.extend(rules.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adds tools whose results may hold a stranger's text. Once one has answered in a session, guarded calls ask.
+    pub fn untrusted(mut self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.untrusted.extend(tools.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adds rules for calls that ask, even if allowed, once an untrusted tool has answered.
+    /// Until this is called, every irreversible tool is guarded.
+    pub fn guarded(mut self, rules: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.guarded.get_or_insert_default().extend(rules.into_iter().map(Into::into));
+        self
+    }
+}
