@@ -16,6 +16,8 @@ pub(super) struct CommandPattern {
     variables: Vec<Vec<Step>>,
     /// The rest; and if that ends in ` *`, also the same without it.
     forms: Vec<Vec<Step>>,
+    /// How much of each form is the program's folder.
+    folder_length: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,7 +53,9 @@ impl CommandPattern {
         {
             forms.push(rest.join(&Step::Gap));
         }
-        Ok(Self { variables, forms })
+        let program = words.first().map_or(&[][..], Vec::as_slice);
+        let folder_length = program.iter().rposition(|step| *step == Step::Char('/')).map_or(0, |slash| slash + 1);
+        Ok(Self { variables, forms, folder_length })
     }
 
     /// Whether an `allow` rule covers the command, exactly as it is written.
@@ -65,9 +69,16 @@ impl CommandPattern {
     pub fn catches(&self, command: &Command) -> Fit {
         let fits = |reading| {
             let is_set = |steps| command.variables.iter().any(|it: &Argument| run(steps, it.symbols(), reading));
-            let texts = [&command.text[..], &command.text[command.folder_length..]];
+            let by_name = |form: &[Step]| {
+                let name = &form[self.folder_length..];
+                // `scripts/*` is about the folder, and without it would match everything.
+                (self.folder_length == 0 || name.first() != Some(&Step::Star))
+                    && run(name, &command.text[command.folder_length..], reading)
+            };
+            // An unknown folder is part of one word, and cannot make the program another one.
+            let whole = if self.folder_length == 0 && command.folder_length > 0 { Reading::Loose } else { reading };
             self.variables.iter().all(|steps| is_set(steps))
-                && self.forms.iter().any(|form| texts.iter().any(|text| run(form, text, reading)))
+                && self.forms.iter().any(|form| by_name(form) || run(form, &command.text, whole))
         };
         if !fits(Reading::Possible) {
             Fit::No

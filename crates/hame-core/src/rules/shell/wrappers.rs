@@ -133,7 +133,7 @@ impl Line {
         match name {
             "eval" => self.code(operands, place),
             "trap" if operands.len() > 1 || operands.iter().any(|it| it.splits) => self.code(&operands[..1], place),
-            "source" | "." => self.script_file(operands.first(), place),
+            "source" | "." => self.script_file(operands, place),
             "find" => self.find(arguments, place),
             "git" => {
                 if let Some(parsed) = GIT.parse(arguments).filter(|parsed| parsed.rest.len() < arguments.len()) {
@@ -261,18 +261,18 @@ impl Line {
         }
         match arguments.first() {
             Some(script) if runs_string => self.code(std::slice::from_ref(script), place),
-            file => self.script_file(file.filter(|_| !reads_input), place),
+            _ => self.script_file(if reads_input { &[] } else { arguments }, place),
         }
     }
 
     /// A script in an ordinary file is a program like any other. One that comes down a pipe is part of the line.
-    fn script_file(&mut self, file: Option<&Argument>, place: Place) {
+    fn script_file(&mut self, arguments: &[Argument], place: Place) {
         let is_ordinary = |file: &Argument| {
             let is_device = file.as_code().split('/').any(|part| matches!(part, "dev" | "proc" | "fd" | "stdin"));
             file.program_name().is_some() && !is_device
         };
-        match (file, place.input) {
-            (Some(file), _) if is_ordinary(file) => {}
+        match (arguments.first(), place.input) {
+            (Some(file), _) if is_ordinary(file) => self.record(arguments, place),
             (None, Some(input)) => self.code(std::slice::from_ref(input), place),
             _ => self.doubt("a shell reads its commands from a pipe, or from a file that is not known"),
         }

@@ -1,0 +1,4 @@
+//! Tests of the machine and the rules.
+
+mod rules;
+mod shell_rules;
