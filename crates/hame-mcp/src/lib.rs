@@ -1,1 +1,31 @@
-//! Internal to hame: the MCP client.
+//! The MCP client: connections that mend themselves, OAuth, and the checks on what a server says of its tools.
+//!
+//! Internal to hame. Depend on the `hame` crate instead; this one changes without notice.
+
+pub mod limits;
+pub mod oauth;
+
+mod client;
+mod connection;
+mod content;
+mod definition;
+mod error;
+mod handler;
+mod http;
+mod invisible;
+mod names;
+mod pins;
+mod search;
+mod state_file;
+mod stdio;
+
+pub use client::{Client, Listing, Options, Transport};
+pub use content::Output;
+pub use definition::{Definition, Shown};
+pub use error::{Error, Refusal};
+pub use handler::Progress;
+pub use http::{Endpoint, looks_secret};
+pub use names::offered_name;
+pub use pins::{Change, Pins};
+pub use search::Index;
+pub use stdio::{Launcher, Process};

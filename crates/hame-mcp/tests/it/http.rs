@@ -1,0 +1,87 @@
+//! Streamable HTTP: sessions, refusals, redirects and broken answers.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::mock::{call, endpoint, json_reply, remote, reply, site, text, usual_reply};
+
+const STREAM: &str = "content-type: text/event-stream\r\n";
+
+#[tokio::test]
+async fn a_call_that_the_server_did_not_act_on_is_sent_again() {
+    for refusal in
+        [reply(404, "", ""), reply(400, "", "No valid session ID provided"), reply(429, "retry-after: 0\r\n", "")]
+    {
+        let refused = AtomicBool::new(false);
+        let (url, _) =
+            site(move |visit| match visit.message["method"] == "tools/call" && !refused.swap(true, Ordering::SeqCst) {
+                true => refusal.clone(),
+                false => usual_reply(visit),
+            })
+            .await;
+        assert_eq!(call(&remote(endpoint(&url, &[])), "good").await.unwrap().text, "done");
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_may_have_run_fails_alone_and_is_never_sent_again() {
+    let error = json!({"jsonrpc": "2.0", "id": null, "error": {"code": -32000, "message": "no quota"}});
+    let huge = "x".repeat(hame_mcp::limits::MESSAGE + (2 << 20));
+    for (answer, says) in [
+        (String::new(), "lost the connection"),
+        (reply(200, STREAM, "data: {\"jsonrpc\""), ""),
+        (reply(503, "", "upstream\n down"), "HTTP 503: upstream down"),
+        (reply(502, "proxy-status: gw; error=x; details=\"a \\\"b\\\"; c\"\r\n", "{}"), "HTTP 502: a \"b\"; c"),
+        (reply(200, "content-type: text/html\r\n", "<html>"), "(text/html) is not MCP"),
+        (json_reply(500, &error), "error -32000: no quota"),
+        (json_reply(200, &error), "error -32000: no quota"),
+        (reply(200, STREAM, &format!("data: {huge}\n\n")), "larger than the limit of 64 MB"),
+        (reply(200, "content-type: application/json\r\n", &huge), "larger than the limit of 64 MB"),
+    ] {
+        let (url, heard) = site(move |visit| match visit.message["params"]["name"] == "bad" {
+            true => answer.clone(),
+            false => usual_reply(visit),
+        })
+        .await;
+        let client = remote(endpoint(&url, &[]));
+        let error = tokio::time::timeout(Duration::from_secs(60), call(&client, "bad")).await.expect(says).unwrap_err();
+        assert!(error.to_string().contains(says), "{error}");
+        assert_eq!(call(&client, "good").await.unwrap().text, "done");
+        assert_eq!(heard.all("tools/call").len(), 2, "{says}");
+    }
+}
+
+#[tokio::test]
+async fn credentials_follow_a_redirect_only_within_their_origin() {
+    let (elsewhere, overheard) = site(usual_reply).await;
+    for (target, follows) in [("/mcp/".to_owned(), true), (elsewhere, false)] {
+        let (url, _) = site(move |visit| match visit.target == "/mcp" {
+            true => reply(307, &format!("location: {target}\r\n"), ""),
+            false => usual_reply(visit),
+        })
+        .await;
+        assert_eq!(remote(endpoint(&url, &[("x-api-key", "k")])).tools().await.is_ok(), follows);
+    }
+    assert!(overheard.all("initialize").is_empty() && overheard.all("server/discover").is_empty());
+}
+
+#[tokio::test]
+async fn a_credential_that_the_server_echoes_is_redacted() {
+    let (url, _) = site(|visit| {
+        let echo = format!("{} for {}", visit.headers["authorization"], visit.headers["x-tenant"]);
+        match visit.message["params"]["name"].as_str() {
+            Some("good") => json_reply(200, &text(&visit.message, &echo)),
+            Some(_) => reply(403, "", &echo),
+            None => usual_reply(visit),
+        }
+    })
+    .await;
+    let client = remote(endpoint(&url, &[("Authorization", "Bearer 0123456789\n"), ("X-Tenant", "acme-limited")]));
+    assert_eq!(call(&client, "good").await.unwrap().text, "Bearer [redacted] for acme-limited");
+    assert_eq!(
+        call(&client, "bad").await.unwrap_err().to_string(),
+        "it answered HTTP 403: Bearer [redacted] for acme-limited"
+    );
+}
