@@ -189,6 +189,7 @@ fn generate(rng: &mut Rng) -> String {
 
 /// `HAME_TEST_LINES` sets how many lines are generated, for a longer search than CI's.
 #[test]
+#[expect(clippy::print_stdout, reason = "a longer search reports its counts")]
 fn a_denied_command_that_bash_really_runs_is_never_allowed() {
     let folder = tempfile::tempdir().unwrap();
     let (program, marker) = (folder.path().join("zap"), folder.path().join("ran"));
