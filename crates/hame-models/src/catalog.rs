@@ -8,9 +8,11 @@ use reqwest::Url;
 use crate::Model;
 use crate::anthropic::Anthropic;
 use crate::chat::{self, Dialect};
-use crate::provider::{Format, Key, Provider};
+use crate::format::Format;
+use crate::provider::Provider;
 use crate::responses::Responses;
 use crate::script_file::ScriptFile;
+use crate::server::{Key, Server};
 
 /// Where a model is served, if not at its provider's usual place.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -57,14 +59,14 @@ const SERVICES: &[Service] = &[
         name: "anthropic",
         base_url: || Some("https://api.anthropic.com/v1".into()),
         key_variable: Some("ANTHROPIC_API_KEY"),
-        default_model: Some("claude-sonnet-5-5"),
+        default_model: Some("claude-sonnet-5-6"),
         format: |_, _| Box::new(Anthropic),
     },
     Service {
         name: "openai",
         base_url: || Some("https://api.openai.com/v1".into()),
         key_variable: Some("OPENAI_API_KEY"),
-        default_model: Some("gpt-5.5"),
+        default_model: Some("gpt-6.2-sol"),
         format: |_, _| Box::new(Responses),
     },
     Service {
@@ -115,7 +117,7 @@ pub fn open(name: &str, endpoint: &Endpoint) -> Result<Arc<dyn Model>, OpenError
     })?;
     let key = endpoint.api_key_env.as_deref().or(service.key_variable).map(|variable| read_key(variable, name));
     let format = (service.format)(model, &url);
-    Ok(Arc::new(Provider::new(service.name, model, url, key.transpose()?, format)?))
+    Ok(Arc::new(Provider::new(service.name, model, Server::new(url, key.transpose()?, format)?)))
 }
 
 /// The variables whose values this model sends as its key, and which must therefore be redacted.

@@ -43,8 +43,8 @@ const BLAME: &[(Extra, &[&str])] = &[
         Extra::OutputMode,
         &["response_format", "json_schema", "output_config", "text.format", "output format", "grammar"],
     ),
-    (Extra::Images, &["image", "vision", "multimodal", "multi-modal"]),
-    (Extra::PastReasoning, &["signature", "different conversation", "encrypted", "thinking", "reasoning", "rs_"]),
+    (Extra::Images, &["image", " vision", "multimodal", "multi-modal"]),
+    (Extra::PastReasoning, &["signature", "different conversation", "encrypted", "thinking", "reasoning", "'rs_"]),
 ];
 
 /// Servers describe their dislike of these in too many ways to list, so any bad request is tried without them.
@@ -81,7 +81,10 @@ impl Extras {
         let blamed = match error.kind {
             ModelErrorKind::BadRequest => named.chain(SUSPECTS.into_iter().filter(was_sent)).next(),
             // llama.cpp and Ollama answer 500 when a model's template cannot take the request.
-            ModelErrorKind::Retry => named.find(|extra| matches!(extra, Extra::Images | Extra::AdjacentRoles)),
+            ModelErrorKind::Retry if words.starts_with("http 5") || words.starts_with("the stream failed") => {
+                named.find(|extra| matches!(extra, Extra::Images | Extra::AdjacentRoles))
+            }
+            ModelErrorKind::Refusal => named.find(|extra| *extra == Extra::Images),
             _ => None,
         }?;
         let fewer = Self { sent: 0, ..self };

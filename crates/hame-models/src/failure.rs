@@ -30,8 +30,7 @@ const OVERFLOW: &[&str] = &[
 ];
 const BAD_KEY: &[&str] =
     &["authentication_error", "invalid_api_key", "api key not valid", "valid api key", "api key expired"];
-const REFUSAL: &[&str] =
-    &["content_filter", "content_policy", "invalid_prompt", "cyber_policy", "requires moderation", "guardrail"];
+const REFUSAL: &[&str] = &["content_filter", "_policy", "invalid_prompt", "requires moderation", "guardrail"];
 
 /// The error for a reply whose status is not a success.
 pub fn of_response(status: StatusCode, headers: &HeaderMap, body: &str) -> ModelError {

@@ -11,6 +11,7 @@ mod draft;
 mod echo;
 mod extras;
 mod failure;
+mod format;
 mod json;
 mod legal;
 mod model;
@@ -19,6 +20,7 @@ mod responses;
 mod schema;
 mod script_file;
 mod scripted;
+mod server;
 mod sse;
 mod transcript;
 

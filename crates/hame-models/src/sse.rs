@@ -73,3 +73,40 @@ fn emit<E>(data: &[u8], each: &mut impl FnMut(&str) -> Result<(), E>) -> Result<
         Err(_) => each(&String::from_utf8_lossy(data)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_are_the_same_however_the_bytes_are_split_and_the_lines_are_ended() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let end = random.choice(["\n", "\r\n", "\r"]).unwrap();
+            let mut wire = String::from(random.choice(["", "\u{feff}"]).unwrap());
+            let mut expected = Vec::new();
+            for _ in 0..random.usize(1..5) {
+                let count = random.usize(1..3);
+                let lines: Vec<_> = (0..count).map(|_| random.choice(["{}", "é: 😀", "", "[DONE]"]).unwrap()).collect();
+                for line in &lines {
+                    wire += &random.choice(["", ": ping|", "event: x|"]).unwrap().replace('|', end);
+                    wire += &format!("{}{line}{end}", random.choice(["data:", "data: "]).unwrap());
+                }
+                wire += end;
+                expected.push(lines.join("\n"));
+            }
+            let mut rest = if random.bool() { wire.trim_end_matches(end) } else { &wire }.as_bytes();
+            let (mut events, mut seen) = (Events::default(), Vec::new());
+            let mut each = |event: &str| {
+                seen.push(event.to_owned());
+                Ok::<_, ()>(())
+            };
+            while !rest.is_empty() {
+                let length = random.usize(1..=rest.len());
+                events.feed(rest.split_off(..length).unwrap(), &mut each).unwrap();
+            }
+            events.finish(&mut each).unwrap();
+            assert_eq!(seen, expected, "{wire:?}");
+        }
+    }
+}

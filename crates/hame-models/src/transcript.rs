@@ -10,8 +10,8 @@ use hame_core::message::{Image, Message, Reply, ToolResult};
 
 use crate::echo::{self, Echo, Piece};
 use crate::extras::{Extra, Extras};
+use crate::format::Format;
 use crate::json::Writer;
-use crate::provider::Format;
 use crate::{Request, legal};
 
 const CLOSING: &str = "]}";

@@ -25,6 +25,8 @@ pub struct Dialect {
     pub nested_effort: bool,
     /// A user message may not follow a result.
     pub no_user_after_result: bool,
+    /// A result repeats its tool's name.
+    pub name_in_result: bool,
     /// Every assistant message has `reasoning_content`, even if empty.
     pub always_reasoning_content: bool,
     /// What stands for the signature of a call that has none.
@@ -39,6 +41,7 @@ pub const STANDARD: Dialect = Dialect {
     ask_for_usage: true,
     nested_effort: false,
     no_user_after_result: false,
+    name_in_result: false,
     always_reasoning_content: false,
     unsigned_call: None,
 };
@@ -50,6 +53,7 @@ pub const MISTRAL: Dialect = Dialect { caching: Caching::Key, ask_for_usage: fal
 
 pub const GEMINI: Dialect = Dialect {
     schemas: Subset::OpenApi,
+    name_in_result: true,
     unsigned_call: Some(r#"{"google":{"thought_signature":"skip_thought_signature_validator"}}"#),
     ..STANDARD
 };

@@ -8,8 +8,8 @@ use super::read::REASONING_FIELD;
 use crate::draft::Draft;
 use crate::echo::{Fields, Piece};
 use crate::extras::Extra;
+use crate::format::Format;
 use crate::legal::{self, Ids};
-use crate::provider::Format;
 use crate::transcript::{NO_IMAGE, Role, Transcript};
 use crate::{ModelError, Request, schema};
 
@@ -76,7 +76,7 @@ impl Format for Dialect {
         if thought.is_some() && field.is_none() {
             write_chunks(&pieces, out);
         } else {
-            out.json.value(&reply.text);
+            out.json.value(&Some(&reply.text).filter(|text| !text.trim().is_empty()));
         }
         if let Some(field) = field.filter(|_| !item.contains_key("reasoning_details")) {
             out.json.member(field, &reply.reasoning);
@@ -95,6 +95,7 @@ impl Format for Dialect {
         for result in results {
             let (images, some_left_out) = out.images(result);
             out.json.next().raw(r#"{"role":"tool","tool_call_id":"#).value(&self.ids.spell(&result.call));
+            out.json.optional("name", self.name_in_result.then(|| legal::tool_name(&result.tool)));
             match some_left_out {
                 true => out.json.member("content", &format!("{}{NO_IMAGE}", result.output)).raw("}"),
                 false => out.json.member("content", &result.output).raw("}"),
@@ -176,7 +177,7 @@ fn write_chunks(pieces: &[Piece<'_>], out: &mut Transcript) {
     out.json.raw("[");
     for piece in pieces {
         match *piece {
-            Piece::Reasoning(text, fields) => {
+            Piece::Reasoning(text, fields) if !text.is_empty() || fields.is_some() => {
                 out.json.next().raw(r#"{"type":"thinking","thinking":[{"type":"text","text":"#).value(text).raw("}]");
                 out.json.members(fields).raw("}");
             }

@@ -1,0 +1,244 @@
+//! One exchange with a provider's server: the request goes out, and the stream is read until it ends, tears or stalls.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hame_core::size;
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Client, Response, Url, redirect};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::draft::{Draft, Ending};
+use crate::format::Format;
+use crate::sse::Events;
+use crate::{ModelError, ModelErrorKind, OpenError, failure, http};
+
+/// How long a server may send nothing. It doubles each time that it runs out, since some models think in silence.
+const SILENCE: Duration = Duration::from_secs(120);
+/// How long a server may send only signs of life, and the most that [`SILENCE`] grows to.
+const NO_PROGRESS: Duration = Duration::from_secs(16 * 60);
+/// How long to wait for the usage once the reply is whole.
+const USAGE_WAIT: Duration = Duration::from_secs(5);
+/// How long to wait for the end of the body after the last event, so that the connection can be used again.
+const END_WAIT: Duration = Duration::from_millis(100);
+const ERROR_BODY_BYTES: usize = 256 * 1024;
+const ERROR_MESSAGE_BYTES: usize = 2000;
+
+pub struct Key {
+    pub variable: String,
+    pub value: String,
+}
+
+pub struct Server {
+    url: Url,
+    key: Option<Key>,
+    format: Box<dyn Format>,
+    client: Client,
+    silence: Duration,
+    /// How often `silence` has been doubled.
+    silences: AtomicU32,
+}
+
+impl Server {
+    /// `url` is the base URL.
+    pub fn new(mut url: Url, key: Option<Key>, format: Box<dyn Format>) -> Result<Self, OpenError> {
+        let base = url.path().trim_end_matches('/').trim_end_matches(format.path());
+        url.set_path(&format!("{base}{}", format.path()));
+
+        let mut headers = HeaderMap::new();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
+        for &(name, value) in format.other_headers() {
+            headers.insert(name, HeaderValue::from_static(value));
+        }
+        if let Some(key) = &key {
+            let (name, scheme) = format.key_header();
+            let mut value = HeaderValue::try_from(format!("{scheme}{}", key.value)).map_err(|_| {
+                OpenError::new("api_key_env", format!("{} has a control character, so it is no key", key.variable))
+            })?;
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+        // A redirect could take the key to another host.
+        let client = http::builder().default_headers(headers).redirect(redirect::Policy::none()).build();
+        let client = client.map_err(|error| OpenError::new("model", http::cause(&error)))?;
+        Ok(Self { url, key, format, client, silence: SILENCE, silences: AtomicU32::new(0) })
+    }
+
+    pub fn format(&self) -> &dyn Format {
+        &*self.format
+    }
+
+    /// Sends one request, and reads its reply into `draft`.
+    pub async fn exchange(&self, body: Bytes, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        let patience = NO_PROGRESS.min(self.silence * (1 << self.silences.load(Ordering::Relaxed).min(8)));
+        let sent = timeout(patience, self.client.post(self.url.clone()).body(body).send()).await;
+        let response = sent.map_err(|_| self.silent(patience))?.map_err(|error| self.unreachable(&error))?;
+        let content_type = response.headers().get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+        let whole = [&b"application/json"[..], b"text/html"].iter().any(|kind| content_type.starts_with(kind));
+        if whole || !response.status().is_success() {
+            return Box::pin(self.read_whole(response, draft, patience)).await;
+        }
+        self.read_stream(response, draft, patience).await
+    }
+
+    async fn read_stream(
+        &self,
+        mut response: Response,
+        draft: &mut Draft<'_>,
+        patience: Duration,
+    ) -> Result<(), ModelError> {
+        let mut events = Events::default();
+        let (mut progress, mut progress_at) = ((0, None, false), Instant::now());
+        let interruption = loop {
+            let now = Instant::now();
+            if progress != (draft.size(), draft.ending, draft.closed) {
+                (progress, progress_at) = ((draft.size(), draft.ending, draft.closed), now);
+            }
+            let deadline = match (draft.closed, draft.ending) {
+                (true, _) => progress_at + END_WAIT,
+                (false, Some(_)) => progress_at + USAGE_WAIT,
+                (false, None) => (now + patience).min(progress_at + NO_PROGRESS),
+            };
+            match timeout_at(deadline, response.chunk()).await {
+                Ok(Ok(Some(bytes))) if now < deadline => {
+                    events.feed(&bytes, &mut |event| self.read_event(event, draft))?;
+                    draft.check_size(events.pending())?;
+                }
+                Ok(Ok(None)) => break events.finish(&mut |event| self.read_event(event, draft)).err(),
+                Ok(Err(error)) => break Some(torn(&http::cause(&error))),
+                _ if draft.ending.is_some() || draft.closed => break None,
+                _ => break Some(self.silent(patience)),
+            }
+        };
+        match draft.ending {
+            Some(_) => Ok(()),
+            None => Err(interruption.unwrap_or_else(|| torn("no finish reason came"))),
+        }
+    }
+
+    /// Reads an error, or the reply of a server that does not stream or does not say that it does.
+    async fn read_whole(
+        &self,
+        mut response: Response,
+        draft: &mut Draft<'_>,
+        patience: Duration,
+    ) -> Result<(), ModelError> {
+        let status = response.status();
+        let (limit, wait) =
+            if status.is_success() { (2 * size::REPLY, patience) } else { (ERROR_BODY_BYTES, USAGE_WAIT) };
+        let (mut body, deadline) = (Vec::new(), Instant::now() + wait);
+        while body.len() <= limit
+            && let Ok(Ok(Some(bytes))) = timeout_at(deadline, response.chunk()).await
+        {
+            body.extend_from_slice(&bytes);
+        }
+        let text = String::from_utf8_lossy(&body);
+        if !status.is_success() {
+            return Err(failure::of_response(status, response.headers(), &text));
+        }
+        draft.check_size(body.len())?;
+        match text.trim_start().as_bytes().first() {
+            Some(b'{') => self.read_event(&text, draft)?,
+            Some(b'<') => {
+                let message = format!("{} answered with a web page; correct base_url", self.place());
+                return Err(ModelError::new(ModelErrorKind::BadRequest, message));
+            }
+            _ => {
+                let (mut events, mut each) = (Events::default(), |event: &str| self.read_event(event, draft));
+                events.feed(&body, &mut each)?;
+                events.finish(&mut each)?;
+            }
+        }
+        draft.ending.map(drop).ok_or_else(|| torn("no finish reason came"))
+    }
+
+    fn read_event(&self, event: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+        let event = event.trim_ascii();
+        if draft.closed {
+            return Ok(());
+        } else if event.starts_with('{') {
+            self.format.read(event, draft)?;
+        } else if event == "[DONE]" {
+            // Some servers give no finish reason, and this says as much.
+            draft.ending = draft.ending.or((draft.size() > 0).then_some(Ending::Whole));
+            draft.closed = true;
+        }
+        draft.check_size(0)
+    }
+
+    /// The URL without the parts that may hold a secret.
+    fn place(&self) -> String {
+        format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
+    }
+
+    fn silent(&self, patience: Duration) -> ModelError {
+        self.silences.fetch_max(patience.div_duration_f32(self.silence).log2() as u32 + 1, Ordering::Relaxed);
+        ModelError::new(ModelErrorKind::Retry, format!("{} was silent for {patience:?}", self.place()))
+    }
+
+    fn unreachable(&self, error: &reqwest::Error) -> ModelError {
+        let (cause, place) = (http::cause(error), self.place());
+        if cause.contains("certificate") {
+            let message = format!("cannot trust {place}: {cause}; for a private CA, set SSL_CERT_FILE");
+            return ModelError::new(ModelErrorKind::BadRequest, message);
+        }
+        ModelError::new(ModelErrorKind::Retry, format!("no answer from {place}: {cause}"))
+    }
+
+    /// Makes an error fit for a person: whose it is, no key, one short line, and the remedy.
+    pub fn explain(&self, model: &str, mut error: ModelError) -> ModelError {
+        let mut words = match &self.key {
+            Some(key) => error.message.replace(&key.value, "[redacted]"),
+            None => error.message,
+        };
+        if words.len() > ERROR_MESSAGE_BYTES {
+            words.truncate(words.floor_char_boundary(ERROR_MESSAGE_BYTES));
+            words.push('…');
+        }
+        let words = words.split(char::is_control).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
+        let remedy = match (error.kind, &self.key) {
+            (ModelErrorKind::BadKey, Some(key)) => format!("; check the key in {}", key.variable),
+            (ModelErrorKind::BadKey, None) => "; no key was sent, so name its variable in api_key_env".into(),
+            _ if words.starts_with("HTTP 404") => format!("; check the model's name, and {}", self.place()),
+            _ => String::new(),
+        };
+        error.message = format!("{model}: {words}{remedy}");
+        error
+    }
+}
+
+fn torn(cause: &str) -> ModelError {
+    ModelError::new(ModelErrorKind::Retry, format!("the stream ended before the reply did: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_silent_server_is_given_up_on_and_then_given_longer() {
+        for opening in ["", "HTTP/1.1 200 OK\r\n\r\ndata: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n"] {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
+            tokio::spawn(async move {
+                let mut held = Vec::new();
+                while let Ok((mut socket, _)) = listener.accept().await {
+                    _ = socket.readable().await;
+                    _ = socket.write_all(opening.as_bytes()).await;
+                    held.push(socket);
+                }
+            });
+            let mut server = Server::new(url, None, Box::new(crate::chat::STANDARD)).unwrap();
+            server.silence = Duration::from_millis(50);
+            for waited in ["silent for 50ms", "silent for 100ms"] {
+                let error = server.exchange(Bytes::new(), &mut Draft::new(&mut |_| {})).await.unwrap_err();
+                assert!(error.kind == ModelErrorKind::Retry && error.message.ends_with(waited), "{error}");
+            }
+        }
+    }
+}

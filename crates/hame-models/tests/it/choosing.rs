@@ -1,0 +1,46 @@
+//! Names, keys and base URLs.
+
+use hame_models::{Endpoint, key_variables, open};
+
+use crate::conversation::{self, Conversation};
+use crate::server::Server;
+
+fn endpoint(base_url: Option<&str>, api_key_env: Option<&str>) -> Endpoint {
+    Endpoint { base_url: base_url.map(String::from), api_key_env: api_key_env.map(String::from) }
+}
+
+#[test]
+fn a_mistake_names_its_setting_and_its_remedy() {
+    for (name, endpoint, setting, words) in [
+        ("antropic/x", endpoint(None, None), "model", "did you mean \"anthropic/x\"?"),
+        ("qq/x", endpoint(None, None), "model", "the providers are mistral, anthropic"),
+        ("ollama/", endpoint(None, None), "model", "names no model"),
+        ("compatible/x", endpoint(None, None), "model", "needs a base_url"),
+        ("compatible/x", endpoint(Some("localhost:8080"), None), "base_url", "starts with http://"),
+        ("x", endpoint(None, Some("HAME_NO_SUCH_KEY")), "api_key_env", "HAME_NO_SUCH_KEY is not set"),
+        ("x", endpoint(None, Some("sk-secret")), "api_key_env", "name of an environment variable"),
+        ("script/absent.json", endpoint(None, None), "model", "cannot read the script absent.json"),
+    ] {
+        let error = open(name, &endpoint).err().unwrap();
+        assert!(error.setting == setting && error.message.contains(words), "{error:?}");
+        assert!(!error.message.contains("sk-secret"));
+    }
+}
+
+#[test]
+fn the_key_is_the_named_one_or_the_providers_usual_one() {
+    assert_eq!(key_variables("bare-name", &Endpoint::default()), ["MISTRAL_API_KEY"]);
+    assert_eq!(key_variables("openai/x", &endpoint(None, Some("MINE"))), ["MINE"]);
+    assert!(key_variables("compatible/x", &Endpoint::default()).is_empty());
+}
+
+#[tokio::test]
+async fn a_base_url_keeps_its_query_and_may_include_the_path() {
+    let server = Server::start(None).await;
+    for path in ["/v1?v=2", "/v1/?v=2", "/v1/chat/completions?v=2"] {
+        let model = conversation::open("compatible/org/name", format!("http://127.0.0.1:{}{path}", server.port));
+        Conversation::new(model, "go").step().await;
+        assert!(server.last().head.starts_with("POST /v1/chat/completions?v=2 "));
+        assert_eq!(server.last().body["model"], "org/name");
+    }
+}

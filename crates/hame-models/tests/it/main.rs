@@ -1,0 +1,14 @@
+//! The providers, against servers on loopback.
+
+mod anthropic;
+mod chat;
+mod choosing;
+mod conversation;
+mod failures;
+mod history;
+mod live;
+mod network;
+mod responses;
+mod schemas;
+mod scripts;
+mod server;
