@@ -191,7 +191,7 @@ impl Scanner<'_> {
             return Ok(Some(Found::Known(Node::Skipped(Reason::Hidden, trace))));
         }
         let scope = match (name == ".git", self.options.git) {
-            (true, false) => return skip(Reason::Git),
+            (true, false) => return Ok(Some(Found::Known(Node::Skipped(Reason::Git, git_trace(parent, &status))))),
             (true, true) => Scope { ignores: None, in_git: true, ..scope },
             (false, _) => scope,
         };
@@ -231,6 +231,13 @@ impl Scanner<'_> {
             _ => skip(Reason::Special),
         }
     }
+}
+
+/// Changes with a commit, a checkout or a reset. The time of `.git` itself changes even with `git status`.
+fn git_trace(parent: BorrowedFd<'_>, git: &Status) -> Trace {
+    let log = disk::descend(parent, ".git/logs".as_ref()).and_then(|logs| Status::of(logs.as_fd(), "HEAD".as_ref()));
+    let (size, modified) = log.map_or((0, 0), |log| (log.size, log.modified));
+    Trace { folder: git.kind.is_dir(), size, modified }
 }
 
 /// What a snapshot says of an entry that could not be read: nothing if it is gone, else that it was skipped.

@@ -58,6 +58,13 @@ fn changes_to_what_is_skipped_are_named_and_left() {
 }
 
 #[test]
+fn a_commit_is_named_and_a_mere_look_at_the_repository_is_not() {
+    let world = World::new("mkdir -p .git/logs; echo first > .git/logs/HEAD");
+    assert_eq!(world.undo(&[world.span("touch .git/index")]).unrestored, []);
+    assert_eq!(world.undo(&[world.span("echo second >> .git/logs/HEAD")]).unrestored[0].reason, Reason::Git);
+}
+
+#[test]
 fn a_file_that_grew_past_the_limit_is_put_back() {
     let (world, options) = (World::new("echo small > file"), Options::new().file_bytes(100));
     let before = world.take_with(&options);
