@@ -1,6 +1,6 @@
 //! One exchange with a provider's server: the request goes out, and the stream is read until it ends, tears or stalls.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -38,6 +38,8 @@ pub struct Server {
     silence: Duration,
     /// How often `silence` has been doubled.
     silences: AtomicU32,
+    /// Whether the client may hold a connection from an earlier exchange.
+    has_answered: AtomicBool,
 }
 
 impl Server {
@@ -63,7 +65,7 @@ impl Server {
         // A redirect could take the key to another host.
         let client = http::builder().default_headers(headers).redirect(redirect::Policy::none()).build();
         let client = client.map_err(|error| OpenError::new("model", http::cause(&error)))?;
-        Ok(Self { url, key, format, client, silence: SILENCE, silences: AtomicU32::new(0) })
+        Ok(Self { url, key, format, client, silence: SILENCE, silences: 0.into(), has_answered: false.into() })
     }
 
     pub fn format(&self) -> &dyn Format {
@@ -73,8 +75,16 @@ impl Server {
     /// Sends one request, and reads its reply into `draft`.
     pub async fn exchange(&self, body: Bytes, draft: &mut Draft<'_>) -> Result<(), ModelError> {
         let patience = NO_PROGRESS.min(self.silence * (1 << self.silences.load(Ordering::Relaxed).min(8)));
-        let sent = timeout(patience, self.client.post(self.url.clone()).body(body).send()).await;
-        let response = sent.map_err(|_| self.silent(patience))?.map_err(|error| self.unreachable(&error))?;
+        let response = loop {
+            let sent = timeout(patience, self.client.post(self.url.clone()).body(body.clone()).send()).await;
+            match sent.map_err(|_| self.silent(patience))? {
+                Ok(response) => break response,
+                // A server may close an idle connection just as it is used again. That is worth no wait and no notice.
+                Err(error) if !error.is_connect() && self.has_answered.swap(false, Ordering::Relaxed) => {}
+                Err(error) => return Err(self.unreachable(&error)),
+            }
+        };
+        self.has_answered.store(true, Ordering::Relaxed);
         let content_type = response.headers().get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
         let whole = [&b"application/json"[..], b"text/html"].iter().any(|kind| content_type.starts_with(kind));
         if whole || !response.status().is_success() {

@@ -68,3 +68,14 @@ async fn a_redirect_does_not_take_the_key_elsewhere() {
     assert!(error.kind == ModelErrorKind::BadRequest && error.message.contains("base_url"), "{error}");
     assert_eq!(elsewhere.connections(), 0);
 }
+
+#[tokio::test]
+async fn a_kept_connection_that_the_server_has_dropped_is_replaced_once() {
+    let (mut conversation, server) = start("compatible/test").await;
+    conversation.step().await;
+    server.plays([String::new()]);
+    assert_eq!(conversation.step().await.text, "done");
+    server.plays([String::new(), String::new()]);
+    assert_eq!(conversation.ask().await.unwrap_err().kind, ModelErrorKind::Retry);
+    assert_eq!(server.seen().len(), 5);
+}

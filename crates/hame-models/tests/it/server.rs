@@ -68,13 +68,13 @@ impl Server {
             };
             socket.write_all(answer.as_bytes()).await.ok()?;
             socket.flush().await.ok()?;
-            if answer.contains("connection: close") {
+            if answer.is_empty() || answer.contains("connection: close") {
                 return Some(());
             }
         }
     }
 
-    /// Once these are used up, the model says "done".
+    /// An empty answer closes the connection. Once these are used up, the model says "done".
     pub fn plays(&self, answers: impl IntoIterator<Item = String>) {
         self.state.lock().unwrap().answers.extend(answers);
     }
