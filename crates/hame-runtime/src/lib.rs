@@ -1,1 +1,64 @@
-//! Internal to hame: the executor, the gate, the tools and the store.
+//! The executor, the gate, the tools and the store.
+//!
+//! Internal to hame. Depend on the `hame` crate instead; this one changes without notice.
+
+mod agent;
+mod assembly;
+mod call_context;
+pub mod driver;
+mod error;
+mod event;
+mod executor;
+mod gate;
+mod harness;
+mod history;
+mod hooks;
+mod limits;
+mod program;
+mod records;
+mod redact;
+mod schema;
+mod session;
+mod snapshots;
+mod source;
+mod store;
+mod text;
+mod tool;
+mod tools;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use agent::Agent;
+pub use call_context::{Context, State};
+pub use error::{Error, ErrorKind, Result};
+pub use event::{Event, PendingCall, RunResult, Status};
+pub use executor::ToolInfo;
+pub use gate::Next;
+pub use harness::{Harness, Subagent};
+pub use history::{History, HistoryItem, RecordedCall, RecordedDecision};
+pub use hooks::{CommandHook, Flow, Hook, HookEvent};
+pub use limits::{Limits, Price};
+pub use session::{Decision, Difference, Replay, Run, Session, SessionBuilder};
+pub use store::{SessionInfo, Store};
+pub use tool::{IntoOutput, Output, Tool, ToolCall};
+pub use tools::CommandTool;
+
+/// No lock here guards a change of several steps, so one that a panic has poisoned is still sound.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A digest that is the same in every process and release, since it is stored.
+fn digest(parts: &[&str]) -> u64 {
+    let mut hasher = blake3::Hasher::new();
+    for part in parts {
+        hasher.update(part.as_bytes()).update(&[0]);
+    }
+    hasher.finalize().as_bytes().first_chunk().copied().map_or(0, u64::from_le_bytes)
+}
+
+/// Sixteen hex digits from keys that the system's randomness seeded; the process id parts the children of a fork.
+pub fn random_id() -> String {
+    format!("{:016x}", RandomState::new().hash_one(std::process::id()))
+}

@@ -1,1 +1,56 @@
-//! An agent harness: it decides whether a model's call runs, runs it in a sandbox and records it.
+//! An agent harness: the model proposes a call, and hame decides whether it runs, runs it where it can do little
+//! harm, records it and hands back the result.
+//!
+//! ```
+//! use hame::{Agent, Harness, Reply, ScriptedModel, json};
+//!
+//! /// Current weather in a city.
+//! #[hame::tool(risk = "read")]
+//! async fn get_weather(city: String) -> anyhow::Result<String> {
+//!     Ok(format!("21 °C in {city}"))
+//! }
+//!
+//! # #[tokio::main] async fn main() -> hame::Result<()> {
+//! // A scripted model needs no key. `Agent::new("mistral-medium-3-5")` takes a real one.
+//! let model = ScriptedModel::new([Reply::call("get_weather", json!({ "city": "Paris" })), Reply::say("It is mild.")]);
+//! let agent = Agent::with_model(model).harness(Harness::new().tool(get_weather));
+//! assert_eq!(agent.run("Do I need a coat?").await?.answer, "It is mild.");
+//! # Ok(()) }
+//! ```
+//!
+//! Start at [`Agent`], [`Harness`] and [`Session`]. hame needs a Tokio runtime with time and I/O enabled.
+
+#![deny(missing_docs)]
+
+#[doc(hidden)]
+#[path = "expansion.rs"]
+pub mod __expansion;
+
+pub use async_trait::async_trait;
+pub use hame_core::message::{Call, CallStatus, Image, Message, Reply, ToolResult, ToolSpec, Usage};
+pub use hame_core::rules::{Mode, Permissions};
+pub use hame_core::{Risk, Verdict};
+pub use hame_macros::tool;
+pub use hame_models::{Model, ScriptedModel};
+pub use hame_runtime::{
+    Agent, CommandHook, CommandTool, Context, Decision, Difference, Error, ErrorKind, Event, Flow, Harness, History,
+    HistoryItem, Hook, HookEvent, IntoOutput, Limits, Next, Output, PendingCall, Price, RecordedCall, RecordedDecision,
+    Replay, Result, Run, RunResult, Session, SessionBuilder, SessionInfo, State, Status, Store, Subagent, Tool,
+    ToolCall, ToolInfo,
+};
+pub use hame_sandbox::{Access, Sandbox};
+#[cfg(feature = "sandbox")]
+pub use hame_sandbox::{ContainerSandbox, LocalSandbox, Unconfined};
+pub use serde_json::{Value, json};
+
+/// What it takes to implement [`Model`].
+pub mod model {
+    pub use hame_models::{Delta, ModelError, ModelErrorKind, Request, RequestCache, SeenRequest};
+}
+
+/// What it takes to implement [`Sandbox`], or to use one from a tool.
+pub mod sandbox {
+    pub use hame_sandbox::{
+        Command, Ending, Entry, EntryKind, Grants, Needs, Process, SandboxError, Stream, Traits, Workspace,
+    };
+}

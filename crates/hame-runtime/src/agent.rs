@@ -1,0 +1,209 @@
+//! A model with its instructions, limits and harness.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use futures_util::future::BoxFuture;
+use hame_models::{Endpoint, Model};
+use schemars::JsonSchema;
+use serde_json::Value;
+
+use crate::assembly::Assembly;
+use crate::{Context, Decision, Harness, Limits, PendingCall, Price, Result, Run, Session, SessionBuilder};
+use crate::{SessionInfo, Status, Store, ToolInfo, schema};
+
+pub(crate) type InstructionsFn = dyn Fn(Context) -> BoxFuture<'static, anyhow::Result<String>> + Send + Sync;
+pub(crate) type Approver = dyn Fn(Context, PendingCall) -> BoxFuture<'static, Option<Decision>> + Send + Sync;
+
+/// A model with its instructions, limits and harness. Clones are cheap, and share connections and sessions.
+#[derive(Clone)]
+pub struct Agent {
+    pub(crate) definition: Arc<Definition>,
+    assembly: Arc<OnceLock<Arc<Assembly>>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Definition {
+    pub name: String,
+    pub model: ModelChoice,
+    pub endpoint: Endpoint,
+    pub instructions: String,
+    pub instructions_fn: Option<Arc<InstructionsFn>>,
+    pub temperature: Option<f64>,
+    pub reasoning_effort: Option<String>,
+    pub output_schema: Option<Value>,
+    pub limits: Limits,
+    pub price: Option<Price>,
+    pub harness: Harness,
+    pub approver: Option<Arc<Approver>>,
+    pub store: Store,
+    /// Whether the user chose the store, and so wants every session kept.
+    pub store_given: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum ModelChoice {
+    Named(String),
+    Given(Arc<dyn Model>),
+}
+
+impl Agent {
+    /// An agent on the model of this name, such as `mistral-medium-3-5` or `anthropic/NAME`.
+    /// Its definition is checked when it first runs, or by [`check`](Self::check).
+    pub fn new(model: impl Into<String>) -> Self {
+        Self::on(ModelChoice::Named(model.into()))
+    }
+
+    /// An agent on a [`Model`] of your own, or a scripted one.
+    pub fn with_model(model: impl Model) -> Self {
+        Self::on(ModelChoice::Given(Arc::new(model)))
+    }
+
+    fn on(model: ModelChoice) -> Self {
+        let definition = Definition {
+            name: "hame".into(),
+            model,
+            endpoint: Endpoint::default(),
+            instructions: String::new(),
+            instructions_fn: None,
+            temperature: None,
+            reasoning_effort: None,
+            output_schema: None,
+            limits: Limits::default(),
+            price: None,
+            harness: Harness::default(),
+            approver: None,
+            store: Store::memory(),
+            store_given: false,
+        };
+        Self { definition: Arc::new(definition), assembly: Arc::default() }
+    }
+
+    fn change(mut self, change: impl FnOnce(&mut Definition)) -> Self {
+        change(Arc::make_mut(&mut self.definition));
+        Self { definition: self.definition, assembly: Arc::default() }
+    }
+
+    /// Sets its name, for traces and as its durable task queue. The default is `hame`.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        self.change(|agent| agent.name = name.into())
+    }
+
+    /// Sets the address of the provider's API, such as `http://localhost:8080/v1`.
+    pub fn base_url(self, url: impl Into<String>) -> Self {
+        self.change(|agent| agent.endpoint.base_url = Some(url.into()))
+    }
+
+    /// Names the environment variable that holds the provider's key.
+    pub fn api_key_env(self, variable: impl Into<String>) -> Self {
+        self.change(|agent| agent.endpoint.api_key_env = Some(variable.into()))
+    }
+
+    /// Sets the system prompt.
+    pub fn instructions(self, instructions: impl Into<String>) -> Self {
+        self.change(|agent| agent.instructions = instructions.into())
+    }
+
+    /// Adds instructions that depend on the session. The function is called once for each prompt.
+    pub fn instructions_from<F>(self, function: impl Fn(Context) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = anyhow::Result<String>> + Send + 'static,
+    {
+        self.change(|agent| agent.instructions_fn = Some(Arc::new(move |context| Box::pin(function(context)))))
+    }
+
+    /// Sets the temperature, which is otherwise not sent.
+    pub fn temperature(self, temperature: f64) -> Self {
+        self.change(|agent| agent.temperature = Some(temperature))
+    }
+
+    /// Sets the reasoning effort, in the provider's own words. It is otherwise not sent.
+    pub fn reasoning_effort(self, effort: impl Into<String>) -> Self {
+        self.change(|agent| agent.reasoning_effort = Some(effort.into()))
+    }
+
+    /// Demands an answer in JSON that fits this schema.
+    pub fn output_schema(self, schema: Value) -> Self {
+        self.change(|agent| agent.output_schema = Some(schema))
+    }
+
+    /// Demands an answer that fits `T`, which [`RunResult::output`](crate::RunResult::output) then reads.
+    pub fn output<T: JsonSchema>(self) -> Self {
+        self.output_schema(schema::of::<T>())
+    }
+
+    /// Sets the limits.
+    pub fn limits(self, limits: Limits) -> Self {
+        self.change(|agent| agent.limits = limits)
+    }
+
+    /// Sets the price of tokens, so that turns report their cost.
+    pub fn price(self, price: Price) -> Self {
+        self.change(|agent| agent.price = Some(price))
+    }
+
+    /// Sets the harness.
+    pub fn harness(self, harness: Harness) -> Self {
+        self.change(|agent| agent.harness = harness)
+    }
+
+    /// Sets who is asked about a waiting call. Without one, or if it gives `None`, the turn stops as
+    /// [`Status::Waiting`] and the call can be decided later.
+    pub fn approver<F>(self, approver: impl Fn(Context, PendingCall) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Option<Decision>> + Send + 'static,
+    {
+        self.change(|agent| agent.approver = Some(Arc::new(move |context, call| Box::pin(approver(context, call)))))
+    }
+
+    /// Sets where sessions are kept. The default is memory.
+    pub fn store(self, store: Store) -> Self {
+        self.change(|agent| (agent.store, agent.store_given) = (store, true))
+    }
+
+    /// Checks the definition, keys included, without starting anything.
+    pub fn check(&self) -> Result<()> {
+        self.assembly()?.check_keys()
+    }
+
+    /// Runs one turn in a new session. Unless the agent was given a store, that session is kept only if it waits
+    /// for an approval.
+    pub fn run(&self, prompt: impl Into<String>) -> Run {
+        Session::passing(self.clone()).run(prompt)
+    }
+
+    /// Begins a session, or opens one again.
+    pub fn session(&self) -> SessionBuilder {
+        SessionBuilder::new(self.clone())
+    }
+
+    /// The stored sessions that have this status, or all of them; the latest first.
+    pub async fn sessions(&self, status: impl Into<Option<Status>>) -> Result<Vec<SessionInfo>> {
+        self.definition.store.sessions(status).await
+    }
+
+    /// Every tool, with its source, risk, verdict and cost. This connects to the MCP servers.
+    pub async fn tools(&self) -> Result<Vec<ToolInfo>> {
+        Ok(crate::driver::inspect(self).await?.0)
+    }
+
+    pub(crate) fn assembly(&self) -> Result<Arc<Assembly>> {
+        if let Some(assembly) = self.assembly.get() {
+            return Ok(Arc::clone(assembly));
+        }
+        let assembly = Assembly::new(&self.definition)?;
+        Ok(Arc::clone(self.assembly.get_or_init(|| Arc::new(assembly))))
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Definition { name, model, harness, .. } = &*self.definition;
+        let model = match model {
+            ModelChoice::Named(name) => name,
+            ModelChoice::Given(model) => model.name(),
+        };
+        (f.debug_struct("Agent").field("name", name).field("model", &model).field("harness", harness))
+            .finish_non_exhaustive()
+    }
+}

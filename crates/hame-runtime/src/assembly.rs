@@ -1,0 +1,138 @@
+//! An agent's definition, checked and compiled once for all of its sessions.
+
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use hame_core::machine::Plan;
+use hame_core::rules::Rules;
+use hame_models::Model;
+use hame_sandbox::Traits;
+
+use crate::agent::{Definition, ModelChoice};
+use crate::executor::Toolbox;
+use crate::redact::Secrets;
+use crate::schema::Schema;
+use crate::source::ToolSource;
+use crate::tool::Demands;
+use crate::{Error, Result, Tool, tools};
+
+pub(crate) struct Assembly {
+    definition: Arc<Definition>,
+    /// Opened on first use, since listing tools, replaying and a durable client need no key.
+    model: OnceLock<Arc<dyn Model>>,
+    pub rules: Rules,
+    pub secrets: Secrets,
+    pub sandbox: Option<Traits>,
+    pub answer_schema: Option<Schema>,
+    pub sources: Vec<Arc<dyn ToolSource>>,
+    /// The built-in tools and the harness's own.
+    pub tools: Vec<Tool>,
+    pub demands: Vec<Demands>,
+    pub hooks_need_sandbox: bool,
+    /// The toolbox of every session, when there are no sources.
+    pub shared_toolbox: OnceLock<Arc<Toolbox>>,
+}
+
+impl Assembly {
+    pub fn new(definition: &Arc<Definition>) -> Result<Self> {
+        let harness = &definition.harness;
+        definition.limits.check(definition.price.as_ref())?;
+        let sandbox = harness.sandbox.as_ref().map(|sandbox| sandbox.traits());
+        let mut tools = tools::builtins(sandbox.as_ref());
+        tools.extend(harness.tools.iter().cloned());
+        check_tools(definition, &tools)?;
+
+        let sources = harness.sources();
+        let mut demands: Vec<Demands> = harness.tools.iter().map(|tool| tool.traits.demands.clone()).collect();
+        demands.extend(harness.hooks.iter().map(|hook| hook.demands()));
+        for source in &sources {
+            demands.extend(source.check()?);
+        }
+        if sandbox.is_none() && demands.iter().any(|demands| demands.sandbox) {
+            let problem = "a tool, hook or server is to run in the sandbox, and there is none";
+            return Err(Error::config(format!("{problem}; add a sandbox, or let it run on the host")));
+        }
+
+        let mut variables = harness.secrets.clone();
+        if let ModelChoice::Named(name) = &definition.model {
+            variables.extend(hame_models::key_variables(name, &definition.endpoint));
+        }
+        variables.extend(sandbox.iter().flat_map(|sandbox| sandbox.secrets.iter().cloned()));
+        variables.extend(demands.iter().flat_map(|demands| demands.secrets.iter().cloned()));
+
+        let answer_schema = definition.output_schema.as_ref().map(Schema::compile).transpose();
+        Ok(Self {
+            definition: Arc::clone(definition),
+            model: OnceLock::new(),
+            rules: Rules::compile(&harness.permissions).map_err(|error| Error::config(error.to_string()))?,
+            secrets: Secrets::from_variables(&variables),
+            answer_schema: answer_schema
+                .map_err(|why| Error::config(format!("the output schema is invalid: {why}")))?,
+            sandbox,
+            sources,
+            tools,
+            demands,
+            hooks_need_sandbox: harness.hooks.iter().any(|hook| hook.demands().sandbox),
+            shared_toolbox: OnceLock::new(),
+        })
+    }
+
+    pub fn model(&self) -> Result<&Arc<dyn Model>> {
+        if let Some(model) = self.model.get() {
+            return Ok(model);
+        }
+        let model = match &self.definition.model {
+            ModelChoice::Given(model) => Arc::clone(model),
+            ModelChoice::Named(name) => {
+                hame_models::open(name, &self.endpoint).map_err(|error| Error::config(error.to_string()))?
+            }
+        };
+        Ok(self.model.get_or_init(|| model))
+    }
+
+    /// Checks what only running a turn needs: the model, and the variables that hold secrets.
+    pub fn check_keys(&self) -> Result<()> {
+        self.model()?;
+        let of_sandbox = self.sandbox.iter().flat_map(|sandbox| &sandbox.secrets);
+        let mut needed = of_sandbox.chain(self.demands.iter().flat_map(|demands| &demands.secrets));
+        match needed.find(|variable| std::env::var_os(variable).is_none_or(|value| value.is_empty())) {
+            Some(variable) => Err(Error::config(format!("{variable} is not set; the harness needs it as a secret"))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn plan(&self) -> Plan {
+        self.limits.plan(self.sandbox.is_some())
+    }
+}
+
+impl Deref for Assembly {
+    type Target = Definition;
+
+    fn deref(&self) -> &Definition {
+        &self.definition
+    }
+}
+
+fn check_tools(definition: &Definition, tools: &[Tool]) -> Result<()> {
+    let harness = &definition.harness;
+    let names = tools.iter().map(Tool::name).chain(harness.subagents.iter().map(|subagent| subagent.name.as_str()));
+    let mut seen = std::collections::HashSet::new();
+    for name in names {
+        let legal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        if !legal || !(1..=64).contains(&name.len()) {
+            return Err(Error::config(format!("the tool name {name:?} must be 1 to 64 letters, digits, _ or -")));
+        }
+        if !seen.insert(name) {
+            return Err(Error::config(format!("two tools are named {name:?}; rename one")));
+        }
+    }
+    for tool in &harness.tools {
+        let name = tool.name();
+        if tool.spec.parameters["type"] != "object" {
+            return Err(Error::config(format!("the parameters of {name} must be a schema of type \"object\"")));
+        }
+        tool.schema().map_err(|why| Error::config(format!("the parameters of {name} are no valid schema: {why}")))?;
+    }
+    Ok(())
+}

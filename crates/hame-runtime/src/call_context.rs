@@ -1,0 +1,117 @@
+//! What tools, hooks and policies know of where they run.
+
+use std::any::{Any, TypeId};
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hame_core::machine::Transcript;
+use hame_sandbox::Workspace;
+use serde_json::Value;
+
+use crate::event::Events;
+use crate::executor::Scope;
+use crate::{Event, Result};
+
+/// Where a tool, hook or policy is running. It is cheap to clone.
+#[derive(Clone)]
+pub struct Context {
+    pub(crate) scope: Arc<Scope>,
+    pub(crate) events: Events,
+    pub(crate) subagent: Option<Arc<str>>,
+    pub(crate) call: Option<Arc<CallScope>>,
+}
+
+pub(crate) struct CallScope {
+    pub id: String,
+    pub timeout: Duration,
+    /// The conversation in which the call was made.
+    pub transcript: Transcript,
+}
+
+impl Context {
+    /// The session's id.
+    pub fn session(&self) -> &str {
+        &self.scope.session
+    }
+
+    /// The call's id, outside of which there is none. With the session's, it makes a stable idempotency key.
+    pub fn call(&self) -> Option<&str> {
+        self.call.as_deref().map(|call| call.id.as_str())
+    }
+
+    /// The name of the subagent at work, if it is not the agent itself.
+    pub fn subagent(&self) -> Option<&str> {
+        self.subagent.as_deref()
+    }
+
+    /// The session's stored context, which the model never sees. It is `null` if none was given.
+    pub fn context(&self) -> &Value {
+        &self.scope.context
+    }
+
+    /// The live object of this type that the session was given, or else the harness.
+    pub fn deps<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.scope.deps.get().or_else(|| self.scope.agent.harness.state.get())
+    }
+
+    /// The session's sandbox, started and set up. It is an error if the harness has none.
+    pub async fn workspace(&self) -> Result<Arc<dyn Workspace>> {
+        self.scope.sandboxes.ready(self).await
+    }
+
+    /// Tells whoever is watching. The model does not see it.
+    pub fn notice(&self, message: impl AsRef<str>) {
+        self.events.emit(|| Event::Notice { message: self.redact(message.as_ref()) });
+    }
+
+    /// Tells whoever is watching how far the call has come. The model does not see it.
+    pub fn progress(&self, message: impl AsRef<str>) {
+        if let Some(call) = self.call() {
+            self.events.emit(|| Event::Progress { call: call.into(), message: self.redact(message.as_ref()) });
+        }
+    }
+
+    pub(crate) fn for_call(mut self, id: &str, timeout: Option<Duration>, transcript: Transcript) -> Self {
+        let timeout = timeout.unwrap_or(self.scope.agent.limits.tool_time);
+        self.call = Some(Arc::new(CallScope { id: id.into(), timeout, transcript }));
+        self
+    }
+
+    /// How long the call may take; outside of one, the agent's limit for tools and hooks.
+    pub(crate) fn timeout(&self) -> Duration {
+        self.call.as_ref().map_or(self.scope.agent.limits.tool_time, |call| call.timeout)
+    }
+
+    pub(crate) fn redact(&self, text: &str) -> String {
+        self.scope.agent.secrets.redact(text).into_owned()
+    }
+}
+
+/// Application state, as a parameter of a `#[hame::tool]` function. It is found as by [`Context::deps`].
+#[derive(Debug)]
+pub struct State<T>(pub Arc<T>);
+
+impl<T> Deref for State<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+/// Live objects, one of each type.
+#[derive(Clone, Default)]
+pub struct Deps(Vec<(TypeId, Arc<dyn Any + Send + Sync>)>);
+
+impl Deps {
+    pub fn insert<T: Any + Send + Sync>(&mut self, value: T) {
+        self.0.retain(|(id, _)| *id != TypeId::of::<T>());
+        self.0.push((TypeId::of::<T>(), Arc::new(value)));
+    }
+
+    fn get<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        let (_, value) = self.0.iter().find(|(id, _)| *id == TypeId::of::<T>())?;
+        Arc::clone(value).downcast().ok()
+    }
+}

@@ -1,0 +1,60 @@
+//! The one error that the API returns.
+
+use hame_core::machine::Refusal;
+
+/// The result of hame's own operations.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, where, and what to do.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The kinds of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The agent's definition, or an argument, is wrong. Nothing was started.
+    Config,
+    /// The turn failed. It can be resumed.
+    Failed,
+    /// There is no such session.
+    NotFound,
+    /// Someone else is working on the session.
+    Busy,
+    /// The session is in no state for this: a new prompt while a call waits, or an approval when none does.
+    Refused,
+    /// The store could not be read or written.
+    Store,
+}
+
+impl Error {
+    /// An error of this kind.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    /// Its kind.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn config(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub(crate) fn failed(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Failed, message)
+    }
+
+    pub(crate) fn store(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Store, message)
+    }
+
+    pub(crate) fn refused(session: &str, refusal: Refusal) -> Self {
+        Self::new(ErrorKind::Refused, format!("session {session}: {refusal}"))
+    }
+}

@@ -1,0 +1,45 @@
+//! Holds a turn's answer against the output schema and the hooks.
+
+use hame_core::Ref;
+use hame_core::machine::Outcome;
+use serde_json::Value;
+
+use crate::hooks::Hooks;
+use crate::schema::Schema;
+use crate::{Context, Result};
+
+pub(super) async fn check(context: &Context, reply: Ref) -> Result<Outcome> {
+    let (schema, records) = (context.scope.agent.answer_schema.as_ref(), &context.scope.records);
+    let reject = |feedback: String, misfit| Ok(Outcome::Rejected { feedback: records.put_aside(feedback), misfit });
+    let said = records.message_text(reply).await?;
+    let answer = if schema.is_some() { unfenced(&said) } else { &said };
+    if let Some(feedback) = schema.and_then(|schema| misfit(schema, answer)) {
+        return reject(feedback, true);
+    }
+    let hooked = match Hooks(context).post_agent_turn(answer.into()).await {
+        Ok(hooked) => context.redact(&hooked),
+        Err(reason) => return reject(format!("Your answer was not accepted, because {reason}"), false),
+    };
+    if let Some(feedback) = schema.filter(|_| hooked != answer).and_then(|schema| misfit(schema, &hooked)) {
+        return reject(format!("A hook changed your answer. {feedback}"), true);
+    }
+    Ok(Outcome::Accepted { answer: if hooked == said { reply } else { records.put_aside(hooked).record } })
+}
+
+fn misfit(schema: &Schema, answer: &str) -> Option<String> {
+    let problem = match serde_json::from_str::<Value>(answer) {
+        Ok(answer) => format!("does not fit the output schema: {}", schema.misfit(&answer)?),
+        Err(error) => format!("is not the JSON that the output schema demands: {error}"),
+    };
+    Some(format!("The answer {problem}. Give the whole answer again, as JSON alone."))
+}
+
+/// The inside of the code fence, if the answer is not JSON as it stands and has one.
+fn unfenced(answer: &str) -> &str {
+    let answer = answer.trim();
+    let fenced = || {
+        let inside = answer.split_once("```")?.1.rsplit_once("```")?.0;
+        Some(["json", "JSON"].iter().find_map(|label| inside.strip_prefix(label)).unwrap_or(inside).trim())
+    };
+    if serde_json::from_str::<serde::de::IgnoredAny>(answer).is_ok() { answer } else { fenced().unwrap_or(answer) }
+}

@@ -1,0 +1,179 @@
+//! Does the work that the machine asks for. The local runner and Temporal's activities share it.
+
+mod answer;
+mod ask;
+mod compact;
+mod conversation;
+mod open;
+mod report;
+mod sandboxes;
+mod toolbox;
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use hame_core::machine::{Fault, Outcome, Work};
+use serde_json::Value;
+
+pub(crate) use report::arguments_of;
+pub use report::{event_of, pending_calls, result_of, status_of};
+pub use toolbox::ToolInfo;
+pub(crate) use toolbox::Toolbox;
+
+use crate::assembly::Assembly;
+use crate::call_context::Deps;
+use crate::event::Events;
+use crate::records::Records;
+use crate::snapshots::Snapshots;
+use crate::{Agent, Context, ErrorKind, Result, gate, lock};
+use conversation::Conversation;
+use sandboxes::Sandboxes;
+
+/// What a driver gives an executor.
+pub struct Seat {
+    pub session: String,
+    pub context: Value,
+    pub deps: Deps,
+    pub records: Arc<Records>,
+    /// A private copy to use in place of the sandbox's own workspace.
+    pub folder: Option<PathBuf>,
+    pub snapshots: Option<Arc<dyn Snapshots>>,
+}
+
+/// The live part of one session: its sandbox, its connections and its caches. All of it can be made again.
+pub struct Executor {
+    scope: Arc<Scope>,
+    snapshots: Option<Arc<dyn Snapshots>>,
+    /// By thread. Work takes its conversation out, so work that is dropped leaves nothing half changed.
+    conversations: Mutex<HashMap<u64, Conversation>>,
+    /// Digests of the call ids that the session has used.
+    ids: Mutex<HashSet<u64>>,
+    /// What the agent's function gave for this prompt.
+    instructions: Mutex<Option<Arc<str>>>,
+}
+
+/// What every [`Context`] of one session shares.
+pub(crate) struct Scope {
+    pub agent: Arc<Assembly>,
+    pub session: String,
+    pub context: Value,
+    pub deps: Deps,
+    pub records: Arc<Records>,
+    pub sandboxes: Sandboxes,
+    folder: Option<PathBuf>,
+    toolbox: tokio::sync::Mutex<Option<Arc<Toolbox>>>,
+}
+
+impl Executor {
+    pub fn new(agent: &Agent, seat: Seat) -> Result<Self> {
+        let Seat { session, context, deps, records, folder, snapshots } = seat;
+        let (sandboxes, toolbox, conversations, ids, instructions) = Default::default();
+        let scope = Scope { agent: agent.assembly()?, session, context, deps, records, sandboxes, folder, toolbox };
+        Ok(Self { scope: Arc::new(scope), snapshots, conversations, ids, instructions })
+    }
+
+    pub fn records(&self) -> &Arc<Records> {
+        &self.scope.records
+    }
+
+    /// Does one piece of work. Its new records must be stored before, or with, its outcome.
+    ///
+    /// An error means that the store failed, and that the work must count as lost.
+    pub async fn perform(&self, work: Work, events: &Events) -> Result<Outcome> {
+        match self.dispatch(work, events).await {
+            Err(error) if error.kind() != ErrorKind::Store => Ok(self.failure(Fault::Lasting, &error.to_string())),
+            outcome => outcome,
+        }
+    }
+
+    async fn dispatch(&self, work: Work, events: &Events) -> Result<Outcome> {
+        let context = |subagent: &Option<String>| self.context(events, subagent.as_deref());
+        if self.scope.agent.hooks_need_sandbox && work != Work::Snapshot {
+            // Otherwise a slow `setup` would be charged to the first hook.
+            context(&None).workspace().await?;
+        }
+        match work {
+            Work::Open { prompt, briefing } => Box::pin(self.open(&context(&None), prompt, briefing)).await,
+            Work::Ask { thread, delay_millis } => self.ask(&context(&thread.agent), &thread, delay_millis).await,
+            Work::Compact { thread, task, budget, delay_millis } => {
+                Box::pin(self.compact(&context(&thread.agent), &thread, task, budget, delay_millis)).await
+            }
+            Work::Check { answer } => Box::pin(answer::check(&context(&None), answer)).await,
+            Work::Prepare { snapshot } => {
+                context(&None).workspace().await?;
+                if snapshot { self.snapshot(&context(&None)).await } else { Ok(Outcome::Ready { snapshot: None }) }
+            }
+            Work::Snapshot => self.snapshot(&context(&None)).await,
+            Work::Call(work) => gate::pass(context(&work.thread.agent), work).await,
+            Work::Conclude { thread, call, task, answer, child } => {
+                let inner = Box::pin(self.conversation(&child)).await?;
+                let concluding = gate::Concluding { call, task, answer, child, inner_ids: inner.call_ids().collect() };
+                Box::pin(gate::conclude(context(&thread.agent), thread, concluding)).await
+            }
+        }
+    }
+
+    pub(crate) fn context(&self, events: &Events, subagent: Option<&str>) -> Context {
+        let (scope, events) = (Arc::clone(&self.scope), events.clone());
+        Context { scope, events, subagent: subagent.map(Arc::from), call: None }
+    }
+
+    async fn snapshot(&self, context: &Context) -> Result<Outcome> {
+        let snapshot = match (&self.snapshots, self.scope.folder()) {
+            (Some(snapshots), Some(folder)) => snapshots.take(context, folder, &self.scope.hidden()).await?,
+            _ => None,
+        };
+        Ok(Outcome::Ready { snapshot })
+    }
+
+    fn failure(&self, fault: Fault, reason: &str) -> Outcome {
+        let reason = self.scope.records.put_aside(self.scope.agent.secrets.redact(reason)).record;
+        Outcome::Failed { fault, reason }
+    }
+
+    pub(crate) fn stored_context(&self) -> &Value {
+        &self.scope.context
+    }
+
+    /// The folder on this machine that holds the workspace's files.
+    pub fn folder(&self) -> Option<&Path> {
+        self.scope.folder()
+    }
+
+    /// Drops the caches unless the store ends just where this executor left off.
+    pub(crate) fn catch_up(&self, next: hame_core::Ref) {
+        if self.records().restart(next) {
+            lock(&self.conversations).clear();
+        }
+    }
+}
+
+impl Scope {
+    /// The folder on this machine that holds the workspace's files.
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref().or(self.agent.sandbox.as_ref()?.folder.as_deref())
+    }
+
+    /// What no snapshot may hold: the sandbox's hidden paths, and hame's own state.
+    pub fn hidden(&self) -> Vec<PathBuf> {
+        let configured = self.agent.sandbox.iter().flat_map(|sandbox| sandbox.hidden.iter().cloned());
+        configured.chain(self.state_folders()).collect()
+    }
+
+    fn state_folders(&self) -> impl Iterator<Item = PathBuf> {
+        crate::Store::default_folder().ok().into_iter().chain(self.agent.store.folder().map(Path::to_owned))
+    }
+
+    /// The session's tools. The first call asks the sources, and so does one after a source has changed.
+    pub async fn toolbox(&self, context: &Context) -> Result<Arc<Toolbox>> {
+        let mut toolbox = self.toolbox.lock().await;
+        if let Some(toolbox) = toolbox.as_ref().filter(|toolbox| !toolbox.is_stale()) {
+            return Ok(Arc::clone(toolbox));
+        }
+        let fresh = Box::pin(Toolbox::gather(context)).await?;
+        let known = |notice: &&String| toolbox.as_ref().is_some_and(|old| old.notices.contains(notice));
+        fresh.notices.iter().filter(|notice| !known(notice)).for_each(|notice| context.notice(notice));
+        Ok(Arc::clone(toolbox.insert(fresh)))
+    }
+}

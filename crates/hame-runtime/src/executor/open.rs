@@ -1,0 +1,57 @@
+//! The start of a turn: the prompt's hooks, and the workspace's own instructions.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use hame_core::machine::Outcome;
+use hame_core::message::Message;
+use hame_core::{Ref, size};
+
+use super::Executor;
+use crate::hooks::Hooks;
+use crate::records::Entry;
+use crate::{Context, Error, Result, lock};
+
+const BRIEFING: &str = "AGENTS.md";
+const LONGEST_BRIEFING: usize = 256 << 10;
+
+impl Executor {
+    pub(super) async fn open(&self, context: &Context, prompt: Ref, briefing: Option<Ref>) -> Result<Outcome> {
+        let records = self.records();
+        let prompt = Hooks(context).pre_agent_turn(records.text(prompt).await?).await.map_err(Error::failed)?;
+        let briefing = match briefing {
+            Some(briefing) => briefing,
+            None => records.put_text(&context.redact(&read_briefing(context).await?)),
+        };
+        *lock(&self.instructions) = None;
+        Ok(Outcome::Opened { prompt: records.put_entry(Entry::new(Message::User(context.redact(&prompt)))), briefing })
+    }
+}
+
+/// Read through the sandbox, so that a link to a file outside leads nowhere.
+async fn read_briefing(context: &Context) -> Result<String> {
+    let absent = context.scope.folder().is_some_and(|folder| folder.join(BRIEFING).symlink_metadata().is_err());
+    if context.scope.agent.sandbox.is_none() || absent {
+        return Ok(String::new());
+    }
+    let workspace = context.scope.sandboxes.started(context).await?;
+    match workspace.read(Path::new(BRIEFING), LONGEST_BRIEFING + 1).await {
+        Ok(mut bytes) => {
+            if bytes.len() > LONGEST_BRIEFING {
+                context.notice(format!("only the first {} of {BRIEFING} are used", size::describe(LONGEST_BRIEFING)));
+                bytes.truncate(LONGEST_BRIEFING);
+            }
+            Ok(decode(&bytes).replace("\r\n", "\n"))
+        }
+        Err(error) => {
+            if error.kind() != ErrorKind::NotFound {
+                context.notice(format!("{BRIEFING} could not be read in the sandbox, so it is not used: {error}"));
+            }
+            Ok(String::new())
+        }
+    }
+}
+
+fn decode(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').into()
+}

@@ -1,0 +1,109 @@
+//! Turns the machine's notes and stops, which hold only references, into events and results.
+
+use hame_core::machine::{Limit, Machine, Note, Stop};
+use hame_core::message::{Call, Message};
+use serde_json::Value;
+
+use crate::records::{Records, Request};
+use crate::{Event, PendingCall, Result, RunResult, Status};
+
+/// A call's arguments as JSON, or as the string that the model wrote if that is none.
+pub(crate) fn arguments_of(call: &Call) -> Value {
+    match call.arguments.trim() {
+        "" => Value::Object(Default::default()),
+        written => serde_json::from_str(written).unwrap_or_else(|_| written.into()),
+    }
+}
+
+pub async fn event_of(records: &Records, note: Note) -> Result<Event> {
+    Ok(match note {
+        Note::Reply { agent: subagent, reply } => {
+            let entry = records.entry(reply).await?;
+            let usage = if let Message::Assistant(reply) = &*entry.message { reply.usage } else { Default::default() };
+            Event::Reply { text: entry.message.text().into(), usage, seconds: entry.seconds(), subagent }
+        }
+        Note::Call { agent: subagent, call } => {
+            let call = records.call(call).await?;
+            Event::ToolCall { arguments: arguments_of(&call), call: call.id, tool: call.tool, subagent }
+        }
+        Note::Result { agent: subagent, piece } => {
+            let entry = records.piece(&piece).await?;
+            let Message::Tool(result) = &*entry.message else {
+                return Err(crate::Error::store("the store is damaged: a call's result is another kind of message"));
+            };
+            let (call, tool, output) = (result.call.clone(), result.tool.clone(), result.output.clone());
+            Event::ToolResult { call, tool, status: result.status, output, seconds: entry.seconds(), subagent }
+        }
+        Note::ApprovalNeeded { request } => Event::ApprovalNeeded(records.get::<Request>(request).await?.pending),
+        Note::Retrying { agent: subagent, reason, delay_millis } => {
+            Event::Retry { message: records.message_text(reason).await?, seconds: delay_millis as f64 / 1e3, subagent }
+        }
+        Note::Compacted { agent, from_tokens, to_tokens } => {
+            let whose = agent.map_or("the".into(), |agent| format!("subagent {agent}'s"));
+            Event::Notice {
+                message: format!("compacted {whose} context from about {from_tokens} to {to_tokens} tokens"),
+            }
+        }
+        Note::Warning { reason } => Event::Notice { message: records.message_text(reason).await? },
+    })
+}
+
+/// The calls that wait for a person, in the order of [`Machine::waiting`].
+pub async fn pending_calls(records: &Records, machine: &Machine) -> Result<Vec<PendingCall>> {
+    let mut calls = Vec::new();
+    for request in machine.waiting() {
+        calls.push(records.get::<Request>(request).await?.pending);
+    }
+    Ok(calls)
+}
+
+pub fn status_of(machine: &Machine) -> Status {
+    match machine.stop() {
+        None if machine.is_running() => Status::Running,
+        None => Status::New,
+        Some(Stop::Completed { .. }) => Status::Completed,
+        Some(Stop::Failed { .. }) => Status::Failed,
+        Some(Stop::Waiting) => Status::Waiting,
+        Some(Stop::Limit(_)) => Status::Limit,
+        Some(Stop::Cancelled) => Status::Cancelled,
+    }
+}
+
+/// Where the last turn stands. Its cost is given if the agent is `priced`, or if anything was charged.
+pub async fn result_of(records: &Records, machine: &Machine, session: &str, priced: bool) -> Result<RunResult> {
+    let (answer, reason) = match machine.stop() {
+        Some(Stop::Completed { answer }) => (records.message_text(*answer).await?, None),
+        Some(Stop::Failed { reason }) => (String::new(), Some(records.message_text(*reason).await?)),
+        Some(Stop::Limit(limit)) => (String::new(), Some(describe(*limit))),
+        _ => (String::new(), None),
+    };
+    let spent = machine.spent();
+    Ok(RunResult {
+        session: session.into(),
+        status: status_of(machine),
+        answer,
+        usage: spent.usage,
+        cost_usd: (priced || spent.nano_usd > 0).then_some(spent.nano_usd as f64 / 1e9),
+        steps: machine.steps(),
+        reason,
+        pending: pending_calls(records, machine).await?,
+    })
+}
+
+fn describe(limit: Limit) -> String {
+    let (reached, key) = match limit {
+        Limit::Steps(steps) => (format!("{steps} steps"), "steps"),
+        Limit::Tokens(tokens) => (format!("{tokens} tokens"), "tokens"),
+        Limit::NanoUsd(nano) => (format!("${}", nano as f64 / 1e9), "cost_usd"),
+        Limit::Millis(millis) => (format!("{} seconds", millis as f64 / 1e3), "seconds"),
+        Limit::Circles(times) => {
+            let remedy = "send a new prompt that helps it, or resume to let it try again";
+            return format!("the model made the same call and got the same result {times} times in a row; {remedy}");
+        }
+        Limit::Context => {
+            let remedy = "raise limits.context_tokens or use a model with a larger context, then resume";
+            return format!("the context does not fit even after compaction; {remedy}");
+        }
+    };
+    format!("the turn reached its limit of {reached}; resume to go on with a fresh count, or raise limits.{key}")
+}

@@ -1,0 +1,74 @@
+//! Gathers what a verdict rests on, and asks the rules and the policies for it.
+
+use std::path::Path;
+
+use hame_core::Verdict;
+use hame_core::rules::{Facts, Subject};
+use serde_json::{Value, json};
+
+use super::Stopped;
+use crate::hooks::guarded;
+use crate::records::Judgement;
+use crate::tool::SubjectArgument;
+use crate::{Context, Result, Tool, ToolCall};
+
+pub(super) async fn judge(
+    context: &Context,
+    tool: &Tool,
+    call: &ToolCall,
+    tainted_by: Option<String>,
+) -> Result<Result<Judgement, Stopped>> {
+    let argument = |name| call.arguments[name].as_str();
+    let subject = match tool.traits.subject {
+        SubjectArgument::None => Subject::None,
+        SubjectArgument::Command => Subject::Command(argument("command").unwrap_or_default().into()),
+        SubjectArgument::Path => {
+            let (workspace, path) = (context.workspace().await?, argument("path").unwrap_or("."));
+            let absolute = match workspace.resolve(Path::new(if path.is_empty() { "." } else { path })).await {
+                Ok(absolute) => absolute,
+                Err(error) => return Ok(Err(Stopped::Invalid(format!("{}: {error}", crate::text::clip(path, 400))))),
+            };
+            let relative = absolute.strip_prefix(workspace.root()).ok().map(|path| path.to_string_lossy().into());
+            Subject::Path { absolute: absolute.to_string_lossy().into(), relative }
+        }
+    };
+    let alias = tool.traits.alias.clone();
+    let mut facts = Facts { tool: call.tool.clone(), alias, risk: tool.risk, subject, tainted_by };
+    let mut verdict = verdict(context, &facts, call).await;
+
+    let secrets = &context.scope.agent.secrets;
+    if let Subject::Command(line) = &mut facts.subject {
+        secrets.scrub(line);
+    }
+    if let Verdict::Allow(reason) | Verdict::Ask(reason) | Verdict::Deny(reason) = &mut verdict {
+        secrets.scrub(reason);
+    }
+    Ok(Ok(Judgement { facts, verdict }))
+}
+
+/// The strictest of what the rules and the policies say.
+pub(crate) async fn verdict(context: &Context, facts: &Facts, call: &ToolCall) -> Verdict {
+    let agent = &context.scope.agent;
+    let mut verdict = agent.rules.judge(facts);
+    for policy in &agent.harness.policies {
+        if matches!(verdict, Verdict::Deny(_)) {
+            break;
+        }
+        let judged = guarded(agent.limits.tool_time, async { Ok(policy(context.clone(), call.clone()).await) }).await;
+        verdict =
+            verdict.strictest(judged.unwrap_or_else(|fault| Verdict::deny(format!("the policy failed: {fault}"))));
+    }
+    verdict
+}
+
+/// What an approval is bound to: the tool's definition, the arguments, and the file to which they lead.
+pub(super) fn digest(tool: &Tool, arguments: &Value, facts: &Facts) -> String {
+    // A workspace has another absolute path on each durable worker.
+    let target = match &facts.subject {
+        Subject::Path { absolute, relative } => Some(relative.as_ref().unwrap_or(absolute)),
+        _ => None,
+    };
+    let mut bound = json!([tool.spec, tool.risk, tool.traits.definition, arguments, target]);
+    bound.sort_all_objects();
+    blake3::hash(bound.to_string().as_bytes()).to_hex()[..32].into()
+}

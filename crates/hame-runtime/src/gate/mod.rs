@@ -1,0 +1,205 @@
+//! The one gate. Every call of every kind of tool takes this path, and nothing else can run a tool:
+//!
+//! known tool → `pre_tool_call` → schema → rules and policies → approval → `around_tool_call` → run, with a timeout
+//! → redact → `post_tool_call` → redact → record in full → cut for the model.
+
+mod judge;
+mod result;
+mod run;
+
+use std::sync::Arc;
+
+use hame_core::machine::{CallRef, CallWork, Outcome, ThreadView};
+use hame_core::message::{Call, Message};
+use hame_core::{Ref, Verdict, nearest, size};
+use serde_json::Value;
+
+pub(crate) use judge::verdict;
+pub use run::Next;
+
+use crate::executor::{Toolbox, arguments_of};
+use crate::hooks::Hooks;
+use crate::records::{CallRecord, Entry, Judgement, Request, now_millis};
+use crate::tool::Action;
+use crate::{Context, Output, PendingCall, Result, Tool, ToolCall, text};
+use result::Passage;
+
+const NAMES_LISTED: usize = 30;
+const LONGEST_PREVIEW: usize = 200_000;
+
+/// Why a call goes no further.
+enum Stopped {
+    Blocked(String),
+    /// The call itself is malformed.
+    Invalid(String),
+}
+
+/// A call that may run. Only this module can make one.
+struct Allowed {
+    call: ToolCall,
+    tool: Tool,
+}
+
+/// Takes one call through the gate. An error that is not the store's means that the tool has not started.
+pub(crate) async fn pass(context: Context, work: CallWork) -> Result<Outcome> {
+    let scope = Arc::clone(&context.scope);
+    let proposed = scope.records.call(work.call).await?;
+    let toolbox = scope.toolbox(&context).await?;
+    let mut passage = Passage::new(&proposed);
+    let tool = match known_tool(&toolbox, context.subagent(), &proposed) {
+        Ok(tool) if tool.risk > work.risk => return Ok(Outcome::Riskier(tool.risk)),
+        Ok(tool) => tool,
+        Err(stopped) => return Ok(passage.stopped(&context, stopped)),
+    };
+    let context = context.for_call(&proposed.id, tool.timeout, work.thread.transcript.clone());
+
+    let shown: Option<Request> = match work.approval {
+        Some(approval) => Some(scope.records.get(approval.request).await?),
+        None => None,
+    };
+    passage.record.decision = work.approval.map(|approval| approval.note);
+    let call = match final_call(&context, tool, &proposed, shown.as_ref()).await {
+        Ok(call) => call,
+        Err(stopped) => return Ok(passage.stopped(&context, stopped)),
+    };
+    let judgement = match judge::judge(&context, tool, &call, work.tainted_by).await? {
+        Ok(judgement) => judgement,
+        Err(stopped) => return Ok(passage.stopped(&context, stopped)),
+    };
+    let mut stored = call.arguments.clone();
+    scope.agent.secrets.scrub_json(&mut stored);
+    if let Verdict::Ask(_) = judgement.verdict {
+        let digest = judge::digest(tool, &stored, &judgement.facts);
+        if !work.grants.contains(&digest) && shown.is_none_or(|shown| shown.digest != digest) {
+            return Ok(Box::pin(park(&context, tool, stored, judgement, digest)).await);
+        }
+    }
+    passage.record.arguments =
+        (!scope.agent.harness.hooks.is_empty() && stored != arguments_of(&proposed)).then_some(stored);
+    passage.record.judgement = Some(judgement.clone());
+    match (judgement.verdict, &tool.action) {
+        (Verdict::Allow(_) | Verdict::Ask(_), Action::Delegate) => Ok(delegate(&context, &call, passage, work.thread)),
+        (Verdict::Allow(_) | Verdict::Ask(_), Action::Run(_)) => {
+            let ran = run::run(&context, Allowed { call: call.clone(), tool: tool.clone() }).await;
+            Ok(passage.finish(&context, tool.traits.alias.as_deref(), &call, ran).await)
+        }
+        (verdict, _) => Ok(passage.stopped(&context, Stopped::Blocked(verdict.reason().into()))),
+    }
+}
+
+fn known_tool<'a>(toolbox: &'a Toolbox, subagent: Option<&str>, call: &Call) -> Result<&'a Tool, Stopped> {
+    if call.unfinished {
+        let problem = "the output limit cut this call short, so it did not run. Make it again, in smaller parts.";
+        return Err(Stopped::Invalid(problem.into()));
+    }
+    if let Some(tool) = toolbox.find(subagent, &call.tool) {
+        return tool.traits.withheld.clone().map_or(Ok(tool), |reason| Err(Stopped::Blocked(reason)));
+    }
+    let names: Vec<&str> = toolbox.names(subagent).collect();
+    let hint = nearest(&call.tool, names.iter().copied()).map(|name| format!(" Did you mean {name:?}?"));
+    let list = match names.len() {
+        0 => " There are no tools.".into(),
+        1..=NAMES_LISTED => format!(" The tools are: {}.", names.join(", ")),
+        _ => String::new(),
+    };
+    let name = text::clip(&call.tool, 200);
+    Err(Stopped::Blocked(format!("there is no tool named {name:?}.{}{list}", hint.unwrap_or_default())))
+}
+
+/// The call with the arguments that will be judged: those that were shown, or else the model's after the hooks.
+async fn final_call(
+    context: &Context,
+    tool: &Tool,
+    proposed: &Call,
+    shown: Option<&Request>,
+) -> Result<ToolCall, Stopped> {
+    let arguments = shown.map_or_else(|| parse(&proposed.arguments), |shown| Ok(shown.pending.arguments.clone()))?;
+    let mut call = ToolCall { id: proposed.id.clone(), tool: proposed.tool.clone(), arguments, risk: tool.risk };
+    if shown.is_none() {
+        Hooks(context).pre_tool_call(&mut call).await.map_err(Stopped::Blocked)?;
+    }
+    let unusable =
+        |why| Stopped::Blocked(format!("its arguments cannot be checked, since its schema is invalid: {why}"));
+    let schema = tool.schema().map_err(unusable)?;
+    // Models often write null for an argument that they mean to leave out.
+    if schema.misfit(&call.arguments).is_some()
+        && let Value::Object(fields) = &mut call.arguments
+    {
+        let required = tool.spec.parameters["required"].as_array();
+        fields.retain(|name, value| !value.is_null() || required.is_some_and(|all| all.iter().any(|it| it == name)));
+    }
+    match schema.misfit(&call.arguments) {
+        Some(misfit) => Err(Stopped::Invalid(format!("invalid arguments for {}: {misfit}", call.tool))),
+        None => Ok(call),
+    }
+}
+
+fn parse(arguments: &str) -> Result<Value, Stopped> {
+    let problem = match arguments.trim() {
+        "" | "null" => return Ok(Value::Object(Default::default())),
+        long if long.len() > size::ARGUMENTS => format!("are over the limit of {}", size::describe(size::ARGUMENTS)),
+        written => match serde_json::from_str(written) {
+            Ok(arguments @ Value::Object(_)) => return Ok(arguments),
+            Ok(_) => "must be a JSON object".into(),
+            Err(error) => format!("are not valid JSON: {error}"),
+        },
+    };
+    Err(Stopped::Invalid(format!("the arguments {problem}. Nothing ran.")))
+}
+
+async fn park(context: &Context, tool: &Tool, arguments: Value, judgement: Judgement, digest: String) -> Outcome {
+    let preview = match &tool.traits.preview {
+        Some(preview) => {
+            tokio::time::timeout(context.timeout(), preview(context.clone(), arguments.clone())).await.ok()
+        }
+        None => None,
+    };
+    let pending = PendingCall {
+        call: context.call().unwrap_or_default().into(),
+        tool: tool.name().into(),
+        arguments,
+        reason: judgement.verdict.reason().into(),
+        risk: tool.risk,
+        // A preview with a hole in it would hide what is approved, so the arguments are shown in its place.
+        preview: preview.flatten().filter(|it| it.len() <= LONGEST_PREVIEW).map(|preview| context.redact(&preview)),
+        subagent: context.subagent().map(str::to_owned),
+    };
+    let request = context.scope.records.put(&Request { pending, digest: digest.clone(), judgement });
+    Outcome::NeedsApproval { request, digest }
+}
+
+fn delegate(context: &Context, call: &ToolCall, passage: Passage, parent: ThreadView) -> Outcome {
+    let task = context.redact(call.arguments["task"].as_str().unwrap_or_default());
+    let record = CallRecord { thread: Some(parent.transcript), ..passage.record };
+    let task =
+        context.scope.records.put_entry(Entry { call: Some(Box::new(record)), ..Entry::new(Message::User(task)) });
+    Outcome::Delegated { agent: call.tool.clone(), task }
+}
+
+/// A subagent that has answered.
+pub(crate) struct Concluding {
+    pub call: CallRef,
+    pub task: Option<Ref>,
+    pub answer: Ref,
+    pub child: ThreadView,
+    pub inner_ids: Vec<u64>,
+}
+
+/// Takes a subagent's answer through the rest of the gate, as the result of the call that started it.
+pub(crate) async fn conclude(context: Context, parent: ThreadView, concluding: Concluding) -> Result<Outcome> {
+    let scope = Arc::clone(&context.scope);
+    let proposed = scope.records.call(concluding.call).await?;
+    let mut passage = Passage::new(&proposed);
+    if let Some(task) = concluding.task {
+        let task = scope.records.entry(task).await?;
+        passage.record = task.call.as_deref().cloned().unwrap_or_default();
+        passage.earlier_micros = now_millis().saturating_sub(task.at) * 1_000;
+    }
+    (passage.record.thread, passage.record.inner_ids) = (Some(concluding.child.transcript), concluding.inner_ids);
+    let arguments = passage.record.arguments.clone().unwrap_or_else(|| arguments_of(&proposed));
+    let risk = passage.record.judgement.as_ref().map(|judgement| judgement.facts.risk).unwrap_or_default();
+    let context = context.for_call(&proposed.id, None, parent.transcript);
+    let call = ToolCall { id: proposed.id, tool: proposed.tool, arguments, risk };
+    let answer = Output::text(scope.records.message_text(concluding.answer).await?);
+    Ok(passage.finish(&context, None, &call, Ok(answer)).await)
+}

@@ -1,0 +1,112 @@
+//! The end of the gate: a call's output becomes its one recorded result.
+
+use std::time::Instant;
+
+use hame_core::machine::Outcome;
+use hame_core::message::{Call, CallStatus, Message, ToolResult};
+use hame_core::size;
+
+use super::Stopped;
+use crate::hooks::Hooks;
+use crate::records::{CallRecord, Entry};
+use crate::tools::read_output;
+use crate::{Context, Output, ToolCall, text};
+
+const MOST_IMAGES: usize = 8;
+/// A pinned result, such as a skill's body, is cut only above this size.
+const LONGEST_PINNED: usize = 256 << 10;
+
+/// What is noted of a call on its way through the gate.
+pub(super) struct Passage {
+    call: String,
+    tool: String,
+    /// Of the tool's name and the model's arguments.
+    digest: u64,
+    began: Instant,
+    pub earlier_micros: u64,
+    pub record: CallRecord,
+}
+
+impl Passage {
+    pub fn new(call: &Call) -> Self {
+        let (digest, began) = (crate::digest(&[&call.tool, &call.arguments]), Instant::now());
+        Self {
+            call: call.id.clone(),
+            tool: call.tool.clone(),
+            digest,
+            began,
+            earlier_micros: 0,
+            record: Default::default(),
+        }
+    }
+
+    /// The result of a call that did not run.
+    pub fn stopped(mut self, context: &Context, stopped: Stopped) -> Outcome {
+        self.record.invalid = matches!(stopped, Stopped::Invalid(_));
+        let (status, reason) = match stopped {
+            Stopped::Blocked(reason) => (CallStatus::Blocked, reason),
+            Stopped::Invalid(reason) => (CallStatus::Error, reason),
+        };
+        self.store(context, status, Output::text(context.redact(&reason)), None)
+    }
+
+    /// The result of a call that was allowed.
+    pub async fn finish(
+        self,
+        context: &Context,
+        alias: Option<&str>,
+        call: &ToolCall,
+        ran: Result<Output, String>,
+    ) -> Outcome {
+        let agent = &context.scope.agent;
+        let untrusted = agent.rules.is_untrusted(&call.tool, alias).then(|| call.tool.clone());
+        let passed = match ran {
+            Ok(mut output) => {
+                agent.secrets.scrub(&mut output.text);
+                match Hooks(context).post_tool_call(call, &mut output).await {
+                    Ok(()) => Ok(output),
+                    Err(reason) => Err(format!("the tool ran, but its result is withheld, because {reason}")),
+                }
+            }
+            Err(reason) => Err(context.redact(&reason)),
+        };
+        let (status, output) = match passed {
+            Ok(output) if output.is_error => (CallStatus::Error, output),
+            Ok(output) => (CallStatus::Ok, output),
+            Err(reason) => (CallStatus::Blocked, Output::text(reason)),
+        };
+        self.store(context, status, output, untrusted)
+    }
+
+    fn store(mut self, context: &Context, status: CallStatus, output: Output, untrusted: Option<String>) -> Outcome {
+        let records = &context.scope.records;
+        let Output { text: mut whole, mut images, unlocks, pinned, .. } = output;
+        if status != CallStatus::Ok {
+            whole.insert_str(0, &format!("{status}: "));
+        }
+        if let Some((head, tail)) = text::ends(&whole, size::RESULT) {
+            whole = format!("{head}\n[cut: a result keeps at most {}]\n{tail}", size::describe(size::RESULT));
+        }
+        let given = images.len();
+        images.retain(|image| image.base64.len() / 4 * 3 <= size::IMAGE + 2);
+        images.truncate(MOST_IMAGES);
+        if images.len() < given {
+            let (dropped, each) = (given - images.len(), size::describe(size::IMAGE));
+            whole += &format!("\n[{dropped} of its images left out: a result holds {MOST_IMAGES}, of {each} each]");
+        }
+        let pictured = images.iter().map(|image| image.base64.as_str());
+        let digest = self.digest ^ crate::digest(&[whole.as_str()].into_iter().chain(pictured).collect::<Vec<_>>());
+
+        self.record.unlocks = unlocks;
+        let limit = context.scope.agent.limits.tool_output_bytes.max(if pinned { LONGEST_PINNED } else { 0 });
+        if let Some(cut) = text::cut_result(&self.call, &whole, limit) {
+            self.record.uncut = Some(records.put_text(&std::mem::replace(&mut whole, cut)));
+            self.record.unlocks.push(read_output::NAME.into());
+        }
+        let mut result = ToolResult::new(self.call, self.tool, status, whole);
+        result.images = images;
+        let micros = self.earlier_micros + self.began.elapsed().as_micros() as u64;
+        let entry = Entry { micros, pinned, call: Some(Box::new(self.record)), ..Entry::new(Message::Tool(result)) };
+        Outcome::Called { result: records.put_entry(entry), digest, untrusted }
+    }
+}

@@ -1,0 +1,174 @@
+//! A hook that is a command: one JSON object in, and an exit code out.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, bail};
+use async_trait::async_trait;
+use globset::Glob;
+use hame_core::message::{Message, Reply};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Flow, Hook};
+use crate::executor::arguments_of;
+use crate::program::{Place, Program};
+use crate::tool::Demands;
+use crate::{Context, Output, ToolCall};
+
+/// When a [`CommandHook`] runs. See the methods of [`Hook`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum HookEvent {
+    PreAgentTurn,
+    PreLlmCall,
+    PostLlmCall,
+    PreToolCall,
+    PostToolCall,
+    PostAgentTurn,
+}
+
+/// A command that reads one JSON object on standard input. Exit 0 goes on, and any other refuses.
+#[derive(Clone, Debug)]
+pub struct CommandHook {
+    on: HookEvent,
+    program: Program,
+    tools: Option<Vec<String>>,
+    timeout: Option<Duration>,
+}
+
+impl CommandHook {
+    /// A hook that runs `command` in the sandbox at this event.
+    pub fn new(on: HookEvent, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { on, program: Program::new(command), tools: None, timeout: None }
+    }
+
+    /// Runs it outside the sandbox, in this folder.
+    pub fn on_host(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.program.place = Place::Host(folder.into());
+        self
+    }
+
+    /// Runs a tool hook only for the tools whose names match one of these globs.
+    pub fn tools(mut self, globs: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.tools = Some(globs.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Sets how long it may take, in place of the agent's limit for tools.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    async fn covers(&self, context: &Context, on: HookEvent, call: &ToolCall) -> anyhow::Result<bool> {
+        let Some(globs) = self.tools.as_ref().filter(|_| self.on == on) else { return Ok(self.on == on) };
+        let toolbox = context.scope.toolbox(context).await?;
+        let alias = toolbox.find(None, &call.tool).and_then(|tool| tool.traits.alias.as_deref());
+        for glob in globs {
+            let glob = Glob::new(glob)?.compile_matcher();
+            if glob.is_match(&call.tool) || alias.is_some_and(|alias| glob.is_match(alias)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Runs the command, and takes the field `replaced` of the object that it printed, if it printed one.
+    async fn run(&self, context: &Context, mut input: Value, replaced: &str) -> anyhow::Result<Flow<Value>> {
+        input["event"] = json!(self.on);
+        input["session"] = context.session().into();
+        if !context.context().is_null() {
+            input["context"] = context.context().clone();
+        }
+        let finished = self.program.run(context, input.to_string().into_bytes(), Duration::MAX, true).await?;
+        if finished.code != Some(0) {
+            return Ok(Flow::Refuse(finished.report()));
+        }
+        let printed = serde_json::from_str::<Value>(finished.stdout.trim_start_matches('\u{feff}'));
+        let replacement = printed.ok().and_then(|mut printed| Some(printed.as_object_mut()?.get_mut(replaced)?.take()));
+        Ok(replacement.map_or(Flow::Continue, Flow::Replace))
+    }
+
+    async fn run_on_text(&self, context: &Context, input: Value, replaced: &str) -> anyhow::Result<Flow<String>> {
+        Ok(match self.run(context, input, replaced).await? {
+            Flow::Continue => Flow::Continue,
+            Flow::Refuse(reason) => Flow::Refuse(reason),
+            Flow::Replace(Value::String(text)) => Flow::Replace(text),
+            Flow::Replace(_) => bail!("the {replaced} that it printed is not a string"),
+        })
+    }
+
+    async fn run_to_judge(&self, context: &Context, input: Value) -> anyhow::Result<Flow> {
+        Ok(if let Flow::Refuse(reason) = self.run(context, input, "").await? {
+            Flow::Refuse(reason)
+        } else {
+            Flow::Continue
+        })
+    }
+}
+
+#[async_trait]
+impl Hook for CommandHook {
+    async fn pre_agent_turn(&self, context: &Context, prompt: &str) -> anyhow::Result<Flow<String>> {
+        if self.on != HookEvent::PreAgentTurn {
+            return Ok(Flow::Continue);
+        }
+        self.run_on_text(context, json!({ "prompt": prompt }), "prompt").await
+    }
+
+    async fn pre_llm_call(&self, context: &Context, messages: &[Arc<Message>]) -> anyhow::Result<Flow> {
+        if self.on != HookEvent::PreLlmCall {
+            return Ok(Flow::Continue);
+        }
+        let prompt = messages.iter().rfind(|message| matches!(***message, Message::User(_)));
+        self.run_to_judge(context, json!({ "prompt": prompt.context("the request has no prompt")?.text() })).await
+    }
+
+    async fn post_llm_call(&self, context: &Context, reply: &Reply) -> anyhow::Result<Flow> {
+        if self.on != HookEvent::PostLlmCall {
+            return Ok(Flow::Continue);
+        }
+        let calls = reply.calls.iter().map(|call| json!({ "tool": call.tool, "arguments": arguments_of(call) }));
+        self.run_to_judge(context, json!({ "answer": reply.text, "calls": calls.collect::<Value>() })).await
+    }
+
+    async fn pre_tool_call(&self, context: &Context, call: &ToolCall) -> anyhow::Result<Flow<Value>> {
+        if !self.covers(context, HookEvent::PreToolCall, call).await? {
+            return Ok(Flow::Continue);
+        }
+        let input = json!({ "call": call.id, "tool": call.tool, "arguments": call.arguments });
+        self.run(context, input, "arguments").await
+    }
+
+    async fn post_tool_call(
+        &self,
+        context: &Context,
+        call: &ToolCall,
+        result: &Output,
+    ) -> anyhow::Result<Flow<String>> {
+        if !self.covers(context, HookEvent::PostToolCall, call).await? {
+            return Ok(Flow::Continue);
+        }
+        let input = json!({ "call": call.id, "tool": call.tool, "arguments": call.arguments, "result": result.text });
+        self.run_on_text(context, input, "result").await
+    }
+
+    async fn post_agent_turn(&self, context: &Context, answer: &str) -> anyhow::Result<Flow<String>> {
+        if self.on != HookEvent::PostAgentTurn {
+            return Ok(Flow::Continue);
+        }
+        self.run_on_text(context, json!({ "answer": answer }), "answer").await
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.timeout
+    }
+
+    fn demands(&self) -> Demands {
+        self.program.demands()
+    }
+}

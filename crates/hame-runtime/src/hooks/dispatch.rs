@@ -1,0 +1,98 @@
+//! Runs a harness's hooks in order, so that a crash or a hang is a refusal.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use hame_core::message::{Message, Reply};
+
+use super::{Flow, Hook};
+use crate::{Context, Output, ToolCall, text};
+
+const LONGEST_REASON: usize = 30_000;
+
+/// Runs user code, and turns its error, its panic or the end of its time into a sentence.
+pub(crate) async fn guarded<T>(time: Duration, work: impl Future<Output = anyhow::Result<T>>) -> Result<T, String> {
+    match tokio::time::timeout(time, AssertUnwindSafe(work).catch_unwind()).await {
+        Ok(Ok(Ok(value))) => Ok(value),
+        Ok(Ok(Err(error))) => Err(format!("{error:#}")),
+        Ok(Err(panic)) => {
+            let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(format!("it panicked: {}", message.unwrap_or("no message")))
+        }
+        Err(_) => Err(format!("timed out after {} seconds", time.as_secs_f64())),
+    }
+}
+
+/// The hooks of a context's harness. Each method gives the reason of the first that refuses.
+pub(crate) struct Hooks<'a>(pub &'a Context);
+
+impl Hooks<'_> {
+    fn all(&self) -> &[Arc<dyn Hook>] {
+        &self.0.scope.agent.harness.hooks
+    }
+
+    /// The replacement that one hook made, if any.
+    async fn ask<T>(
+        &self,
+        hook: &Arc<dyn Hook>,
+        event: &str,
+        asking: impl Future<Output = anyhow::Result<Flow<T>>>,
+    ) -> Result<Option<T>, String> {
+        let time = hook.timeout().unwrap_or(self.0.scope.agent.limits.tool_time);
+        let reason = match guarded(time, asking).await {
+            Ok(Flow::Continue) => return Ok(None),
+            Ok(Flow::Replace(replacement)) => return Ok(Some(replacement)),
+            Ok(Flow::Refuse(reason)) => format!("a {event} hook refused: {reason}"),
+            Err(fault) => format!("a {event} hook failed, which counts as refusing: {fault}"),
+        };
+        Err(text::clip(&self.0.redact(&reason), LONGEST_REASON).into_owned())
+    }
+
+    pub async fn pre_agent_turn(&self, mut prompt: String) -> Result<String, String> {
+        for hook in self.all() {
+            prompt = self.ask(hook, "pre_agent_turn", hook.pre_agent_turn(self.0, &prompt)).await?.unwrap_or(prompt);
+        }
+        Ok(prompt)
+    }
+
+    pub async fn pre_llm_call(&self, messages: &[Arc<Message>]) -> Result<(), String> {
+        for hook in self.all() {
+            self.ask(hook, "pre_llm_call", hook.pre_llm_call(self.0, messages)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn post_llm_call(&self, reply: &Reply) -> Result<(), String> {
+        for hook in self.all() {
+            self.ask(hook, "post_llm_call", hook.post_llm_call(self.0, reply)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn pre_tool_call(&self, call: &mut ToolCall) -> Result<(), String> {
+        for hook in self.all() {
+            if let Some(arguments) = self.ask(hook, "pre_tool_call", hook.pre_tool_call(self.0, call)).await? {
+                call.arguments = arguments;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn post_tool_call(&self, call: &ToolCall, result: &mut Output) -> Result<(), String> {
+        for hook in self.all() {
+            if let Some(text) = self.ask(hook, "post_tool_call", hook.post_tool_call(self.0, call, result)).await? {
+                result.text = self.0.redact(&text);
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn post_agent_turn(&self, mut answer: String) -> Result<String, String> {
+        for hook in self.all() {
+            answer = self.ask(hook, "post_agent_turn", hook.post_agent_turn(self.0, &answer)).await?.unwrap_or(answer);
+        }
+        Ok(answer)
+    }
+}

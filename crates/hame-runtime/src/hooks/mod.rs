@@ -1,0 +1,91 @@
+//! Hooks: user code at six points of a turn, and around each call.
+
+mod command;
+mod dispatch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use hame_core::message::{Message, Reply};
+use serde_json::Value;
+
+pub use command::{CommandHook, HookEvent};
+pub(crate) use dispatch::{Hooks, guarded};
+
+use crate::tool::Demands;
+use crate::{Context, Next, Output, ToolCall};
+
+/// What a hook wants done with the thing that it was shown.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Flow<T = ()> {
+    /// Go on.
+    Continue,
+    /// Go on with this in its place.
+    Replace(T),
+    /// Refuse it, for this reason.
+    Refuse(String),
+}
+
+impl<T> Flow<T> {
+    /// Refuses, for this reason.
+    pub fn refuse(reason: impl Into<String>) -> Self {
+        Self::Refuse(reason.into())
+    }
+}
+
+/// Code that runs at fixed points of a turn. A hook that returns an error, panics or runs out of time refuses.
+#[async_trait]
+#[allow(unused_variables)]
+pub trait Hook: Send + Sync + 'static {
+    /// Sees each prompt, steering included. Refusing fails the turn.
+    async fn pre_agent_turn(&self, context: &Context, prompt: &str) -> anyhow::Result<Flow<String>> {
+        Ok(Flow::Continue)
+    }
+
+    /// Sees the conversation before each request. Refusing fails the turn.
+    async fn pre_llm_call(&self, context: &Context, messages: &[Arc<Message>]) -> anyhow::Result<Flow> {
+        Ok(Flow::Continue)
+    }
+
+    /// Sees each reply. Refusing blocks its calls, and sends it back for another try.
+    async fn post_llm_call(&self, context: &Context, reply: &Reply) -> anyhow::Result<Flow> {
+        Ok(Flow::Continue)
+    }
+
+    /// Sees each call before the schema and the rules do, and can replace its arguments. Refusing blocks it.
+    async fn pre_tool_call(&self, context: &Context, call: &ToolCall) -> anyhow::Result<Flow<Value>> {
+        Ok(Flow::Continue)
+    }
+
+    /// Wraps an allowed call, to time, cache or replace its result. The first hook is the outermost.
+    async fn around_tool_call(&self, context: &Context, call: &ToolCall, next: Next) -> anyhow::Result<Output> {
+        Ok(next.run().await)
+    }
+
+    /// Sees each result, uncut and redacted, and can replace its text. Refusing withholds it.
+    async fn post_tool_call(
+        &self,
+        context: &Context,
+        call: &ToolCall,
+        result: &Output,
+    ) -> anyhow::Result<Flow<String>> {
+        Ok(Flow::Continue)
+    }
+
+    /// Sees the answer, and can replace it. Refusing sends it back for another try.
+    async fn post_agent_turn(&self, context: &Context, answer: &str) -> anyhow::Result<Flow<String>> {
+        Ok(Flow::Continue)
+    }
+
+    /// How long each of its methods may take, in place of the agent's limit for tools.
+    fn timeout(&self) -> Option<Duration> {
+        None
+    }
+
+    #[doc(hidden)]
+    fn demands(&self) -> Demands {
+        Demands::default()
+    }
+}

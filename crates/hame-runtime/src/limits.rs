@@ -1,0 +1,149 @@
+//! How much a turn may spend, and what tokens cost.
+
+use std::time::Duration;
+
+use hame_core::machine::{Plan, Spent};
+use hame_core::message::Usage;
+
+use crate::{Error, Result};
+
+/// Where a turn stops. Steps, tokens, cost and time count one turn, subagents included.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Limits {
+    steps: u64,
+    tokens: Option<u64>,
+    cost_usd: Option<f64>,
+    time: Option<Duration>,
+    context_tokens: Option<u64>,
+    pub(crate) tool_time: Duration,
+    pub(crate) tool_output_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            steps: 200,
+            tokens: None,
+            cost_usd: None,
+            time: None,
+            context_tokens: None,
+            tool_time: Duration::from_secs(120),
+            tool_output_bytes: 30_000,
+        }
+    }
+}
+
+impl Limits {
+    /// The defaults: 200 steps, 120 seconds a tool, 30,000 bytes a result, and no other limit.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The most replies of the model.
+    pub fn steps(mut self, steps: u64) -> Self {
+        self.steps = steps;
+        self
+    }
+
+    /// The most tokens, input and output together.
+    pub fn tokens(mut self, tokens: u64) -> Self {
+        self.tokens = Some(tokens);
+        self
+    }
+
+    /// The most dollars. It needs a [`Price`].
+    pub fn cost_usd(mut self, dollars: f64) -> Self {
+        self.cost_usd = Some(dollars);
+        self
+    }
+
+    /// The longest time, not counting waits for approval.
+    pub fn time(mut self, time: Duration) -> Self {
+        self.time = Some(time);
+        self
+    }
+
+    /// Compacts before a request would pass this size. Without it, compaction waits until the provider refuses one.
+    pub fn context_tokens(mut self, tokens: u64) -> Self {
+        self.context_tokens = Some(tokens);
+        self
+    }
+
+    /// How long a tool or hook may take, unless it sets its own timeout.
+    pub fn tool_time(mut self, time: Duration) -> Self {
+        self.tool_time = time;
+        self
+    }
+
+    /// How much of one result the model sees: its head and its tail.
+    pub fn tool_output_bytes(mut self, bytes: usize) -> Self {
+        self.tool_output_bytes = bytes;
+        self
+    }
+
+    pub(crate) fn check(&self, price: Option<&Price>) -> Result<()> {
+        let zeros = [
+            ("steps", self.steps == 0),
+            ("tokens", self.tokens == Some(0)),
+            ("cost_usd", self.cost_usd.is_some_and(|dollars| dollars.is_nan() || dollars <= 0.0)),
+            ("seconds", self.time == Some(Duration::ZERO)),
+            ("context_tokens", self.context_tokens == Some(0)),
+            ("tool_seconds", self.tool_time.is_zero()),
+            ("tool_output_bytes", self.tool_output_bytes == 0),
+        ];
+        if let Some((name, _)) = zeros.iter().find(|(_, zero)| *zero) {
+            return Err(Error::config(format!("the limit {name} must be above zero")));
+        }
+        match price {
+            None if self.cost_usd.is_some() => Err(Error::config("the limit cost_usd needs a price for tokens")),
+            Some(price) if !price.rates().iter().all(|rate| rate.is_finite() && *rate >= 0.0) => {
+                Err(Error::config("a price must be a number of dollars, zero or more"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn plan(&self, workspace: bool) -> Plan {
+        Plan {
+            steps: self.steps,
+            tokens: self.tokens,
+            nano_usd: self.cost_usd.map(|dollars| (dollars * 1e9).round() as u64),
+            millis: self.time.map(|time| u64::try_from(time.as_millis()).unwrap_or(u64::MAX)),
+            context_tokens: self.context_tokens,
+            workspace,
+        }
+    }
+}
+
+/// Dollars per million tokens.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Price {
+    input: f64,
+    cached_input: Option<f64>,
+    output: f64,
+}
+
+impl Price {
+    /// The prices of input and output.
+    pub fn new(input: f64, output: f64) -> Self {
+        Self { input, cached_input: None, output }
+    }
+
+    /// The price of input that the provider had cached. The default is the price of other input.
+    pub fn cached_input(mut self, dollars: f64) -> Self {
+        self.cached_input = Some(dollars);
+        self
+    }
+
+    fn rates(&self) -> [f64; 3] {
+        [self.input, self.cached_input.unwrap_or(self.input), self.output]
+    }
+
+    pub(crate) fn of(price: Option<&Self>, usage: Usage) -> Spent {
+        let cached = usage.cached_input_tokens.min(usage.input_tokens);
+        let tokens = [usage.input_tokens - cached, cached, usage.output_tokens];
+        let rates = price.map_or([0.0; 3], Self::rates);
+        let micro_usd: f64 = tokens.iter().zip(rates).map(|(&tokens, rate)| tokens as f64 * rate).sum();
+        Spent { usage, nano_usd: (micro_usd * 1e3).round() as u64 }
+    }
+}

@@ -1,0 +1,83 @@
+//! A person's answer to a waiting call.
+
+use hame_core::Ref;
+use hame_core::machine::{self, Input, Machine, Plan};
+
+use crate::executor::pending_calls;
+use crate::records::{DecisionNote, Records, now_millis};
+use crate::{Error, ErrorKind, Result, text};
+
+const LONGEST_REASON: usize = 30_000;
+
+/// A person's answer to a waiting call.
+#[derive(Clone, Debug)]
+pub struct Decision {
+    kind: machine::Decision,
+    by: String,
+    reason: String,
+}
+
+impl Decision {
+    fn new(kind: machine::Decision, reason: String) -> Self {
+        Self { kind, by: String::new(), reason }
+    }
+
+    /// It runs, once.
+    pub fn approve() -> Self {
+        Self::new(machine::Decision::Once, String::new())
+    }
+
+    /// It runs, and so does the same tool with the same arguments later in the session, until an untrusted tool answers.
+    pub fn approve_for_session() -> Self {
+        Self::new(machine::Decision::ForSession, String::new())
+    }
+
+    /// It does not run, and the model is told `reason`.
+    pub fn deny(reason: impl Into<String>) -> Self {
+        Self::new(machine::Decision::Deny, reason.into())
+    }
+
+    /// Says who decided, for the record.
+    pub fn by(mut self, who: impl Into<String>) -> Self {
+        self.by = who.into();
+        self
+    }
+
+    /// The machine's input for this decision on `call`, or on the one call that waits.
+    #[doc(hidden)]
+    pub async fn into_input(
+        self,
+        records: &Records,
+        machine: &Machine,
+        call: Option<&str>,
+        plan: Plan,
+    ) -> Result<Input> {
+        let request = find(records, machine, call).await?;
+        let (approved, reason) =
+            (self.kind != machine::Decision::Deny, text::clip(&self.reason, LONGEST_REASON).into());
+        let note =
+            records.put(&DecisionNote { approved, by: text::clip(&self.by, 1_000).into(), at: now_millis(), reason });
+        Ok(Input::Decide { request, decision: self.kind, note, plan })
+    }
+
+    pub(super) fn redacted(mut self, secrets: &crate::redact::Secrets) -> Self {
+        secrets.scrub(&mut self.reason);
+        self
+    }
+}
+
+async fn find(records: &Records, machine: &Machine, call: Option<&str>) -> Result<Ref> {
+    let (requests, pending) = (machine.waiting(), pending_calls(records, machine).await?);
+    let place = match call {
+        Some(call) => pending.iter().position(|pending| pending.call == call),
+        None => (pending.len() == 1).then_some(0),
+    };
+    let waiting = || pending.iter().map(|it| format!("{} ({})", it.call, it.tool)).collect::<Vec<_>>().join(", ");
+    let problem = match (place, call) {
+        (Some(place), _) => return Ok(requests[place]),
+        _ if pending.is_empty() => "no call is waiting for approval".into(),
+        (_, Some(call)) => format!("call {call:?} is not waiting for approval; these are: {}", waiting()),
+        (_, None) => format!("several calls are waiting, so name one: {}", waiting()),
+    };
+    Err(Error::new(ErrorKind::Refused, problem))
+}

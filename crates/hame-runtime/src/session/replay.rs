@@ -1,0 +1,151 @@
+//! Drives a fresh machine with a session's journal, with no model and no tool, and judges each call again.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use hame_core::machine::{CallRef, CallWork, Effect, Input, Machine, Outcome, Work};
+use hame_core::rules::Facts;
+use hame_core::{Ref, Verdict};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Session;
+use crate::event::Events;
+use crate::executor::{Executor, Toolbox, arguments_of};
+use crate::records::{JournalEntry, Judgement, Records, Request};
+use crate::{Context, Error, Result, ToolCall, gate};
+
+/// What replaying a session found.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Replay {
+    /// How many calls were judged again.
+    pub calls: usize,
+    /// Those that the agent's rules and policies would now decide differently.
+    pub differences: Vec<Difference>,
+}
+
+/// A recorded call that would now be decided differently.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Difference {
+    /// The call's id.
+    pub call: String,
+    /// The tool's name.
+    pub tool: String,
+    /// The arguments that were judged.
+    pub arguments: Value,
+    /// The verdict then.
+    pub recorded: Verdict,
+    /// The verdict now.
+    pub now: Verdict,
+}
+
+impl Session {
+    /// Runs the record through the machine again, with no model, tool or hook, and judges each call by this agent's
+    /// rules and policies. It is an error if the machine does not end where the record did.
+    pub async fn replay(&self) -> Result<Replay> {
+        let row = self.store().row(self.id()).await?;
+        let executor = Executor::new(&self.0.agent, self.0.seat(&row))?;
+        let (records, context) = (Arc::clone(executor.records()), executor.context(&Events::default(), None));
+        let toolbox = Toolbox::new(&context.scope.agent, Vec::new())?;
+        let mut judge = Judge { context, toolbox, tainted_by: None, seen: HashSet::new(), replay: Replay::default() };
+        let diverged = |why: String| Error::failed(format!("session {} does not replay: {why}", self.id()));
+
+        let (mut machine, mut started) = (Machine::default(), HashMap::new());
+        for JournalEntry { now, input, .. } in journal(&records, row.state.journal).await? {
+            if let Input::Done { ticket, outcome } = &input
+                && let Some((call, tainted_by)) = started.remove(ticket)
+            {
+                judge.call(&records, call, tainted_by, outcome).await?;
+            }
+            if let Input::Rewound { tainted_by } = &input {
+                judge.tainted_by = judge.tainted_by.take().or(tainted_by.clone());
+            }
+            for effect in machine.step(now, input).map_err(|refusal| diverged(refusal.to_string()))? {
+                if let Effect::Start(ticket, Work::Call(CallWork { call, .. }) | Work::Conclude { call, .. }) = effect {
+                    started.insert(ticket, (call, judge.tainted_by.clone()));
+                }
+            }
+        }
+        if machine != row.state.machine {
+            return Err(diverged("the machine ends in another state than the one that was stored".into()));
+        }
+        Ok(judge.replay)
+    }
+}
+
+async fn journal(records: &Records, mut latest: Option<Ref>) -> Result<Vec<JournalEntry>> {
+    let mut entries = Vec::new();
+    while let Some(record) = latest {
+        let entry: JournalEntry = records.get(record).await?;
+        latest = entry.previous;
+        entries.push(entry);
+    }
+    entries.reverse();
+    Ok(entries)
+}
+
+struct Judge {
+    context: Context,
+    /// Without the tools of MCP servers and skills, which only a connection could tell.
+    toolbox: Toolbox,
+    /// Under the rules of now.
+    tainted_by: Option<String>,
+    seen: HashSet<CallRef>,
+    replay: Replay,
+}
+
+impl Judge {
+    async fn call(
+        &mut self,
+        records: &Records,
+        at: CallRef,
+        tainted_by: Option<String>,
+        outcome: &Outcome,
+    ) -> Result<()> {
+        let (judgement, arguments) = match outcome {
+            Outcome::NeedsApproval { request, .. } => {
+                let request: Request = records.get(*request).await?;
+                (Some(request.judgement), Some(request.pending.arguments))
+            }
+            Outcome::Called { result: text, .. } | Outcome::Delegated { task: text, .. } => {
+                let record = records.entry(text.record).await?.call.clone().unwrap_or_default();
+                (record.judgement, record.arguments)
+            }
+            _ => (None, None),
+        };
+        let Some(Judgement { facts, verdict: recorded }) = judgement else { return Ok(()) };
+        let agent = &self.context.scope.agent;
+        let answered = matches!(outcome, Outcome::Called { .. }) && !matches!(recorded, Verdict::Deny(_));
+        if answered && agent.rules.is_untrusted(&facts.tool, facts.alias.as_deref()) {
+            self.tainted_by.get_or_insert_with(|| facts.tool.clone());
+        }
+        if !self.seen.insert(at) {
+            return Ok(());
+        }
+
+        let proposed = records.call(at).await?;
+        let arguments = arguments.unwrap_or_else(|| arguments_of(&proposed));
+        let from_source =
+            !agent.sources.is_empty() && (facts.tool.contains("__") || ["skill", "find_tools"].contains(&&*facts.tool));
+        let risk = self.toolbox.find(None, &facts.tool).map(|tool| tool.risk).or(from_source.then_some(facts.risk));
+        let call = ToolCall { id: proposed.id, tool: proposed.tool, arguments, risk: risk.unwrap_or_default() };
+        let context = self.context.clone().for_call(&call.id, None, Default::default());
+        let now = match risk {
+            Some(risk) => gate::verdict(&context, &Facts { risk, tainted_by, ..facts }, &call).await,
+            None => Verdict::deny("the harness has no such tool"),
+        };
+        self.replay.calls += 1;
+        if now.name() != recorded.name() {
+            self.replay.differences.push(Difference {
+                call: call.id,
+                tool: call.tool,
+                arguments: call.arguments,
+                recorded,
+                now,
+            });
+        }
+        Ok(())
+    }
+}

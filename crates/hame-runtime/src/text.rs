@@ -1,0 +1,27 @@
+//! Shortening text, and guessing its size in tokens.
+
+use std::borrow::Cow;
+
+/// The head and the tail of `text`, of about `bytes` together, if it is longer than that.
+pub(crate) fn ends(text: &str, bytes: usize) -> Option<(&str, &str)> {
+    let (head, tail) = (bytes - bytes / 2, bytes / 2);
+    (text.len() > bytes)
+        .then(|| (&text[..text.floor_char_boundary(head)], &text[text.ceil_char_boundary(text.len() - tail)..]))
+}
+
+/// `text` with its middle left out, if it is longer than `bytes`.
+pub(crate) fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
+    ends(text, bytes).map_or(text.into(), |(head, tail)| format!("{head} … {tail}").into())
+}
+
+/// A result's head and tail, with a line between them that says how to read the rest.
+pub(crate) fn cut_result(call: &str, whole: &str, bytes: usize) -> Option<String> {
+    let (head, tail) = ends(whole, bytes)?;
+    let (offset, missing) = (head.len(), whole.len() - head.len() - tail.len());
+    Some(format!("{head}\n[{missing} bytes cut; read_output(call={call:?}, offset={offset}) shows them]\n{tail}"))
+}
+
+/// A rough count, which the provider's own replaces at the next reply if that is higher.
+pub(crate) fn tokens(bytes: usize) -> u64 {
+    bytes as u64 / 4
+}

@@ -1,0 +1,233 @@
+//! A tool: what the model is told of it, how risky it is, and the function behind it.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use hame_core::Risk;
+use hame_core::message::{Image, ToolSpec};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::Context;
+use crate::schema::{self, Schema};
+
+pub(crate) type Handler = dyn Fn(Context, Value) -> BoxFuture<'static, anyhow::Result<Output>> + Send + Sync;
+/// Shows a person what a call would do, such as the diff of an edit.
+pub(crate) type Preview = dyn Fn(Context, Value) -> BoxFuture<'static, Option<String>> + Send + Sync;
+
+/// Something that the model can call. Its risk is [`Risk::Write`] unless it says otherwise.
+#[derive(Clone)]
+pub struct Tool {
+    pub(crate) spec: Arc<ToolSpec>,
+    pub(crate) risk: Risk,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) action: Action,
+    pub(crate) traits: ToolTraits,
+    schema: Arc<OnceLock<Result<Schema, String>>>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Action {
+    Run(Arc<Handler>),
+    /// Starts the subagent of the tool's name.
+    Delegate,
+}
+
+/// What only hame's own kinds of tool can say of themselves.
+#[derive(Clone, Default)]
+pub(crate) struct ToolTraits {
+    /// Where it comes from, for `hame tools`. Empty means a function.
+    pub source: String,
+    /// Its name before it was mapped to a legal one. Rules match both.
+    pub alias: Option<String>,
+    /// The argument that rules with a pattern judge.
+    pub subject: SubjectArgument,
+    /// It is offered only once a result has unlocked it.
+    pub deferred: bool,
+    /// Why it is neither offered nor run.
+    pub withheld: Option<String>,
+    /// It keeps to [`Context::timeout`] by itself, so as to return what it has by then.
+    pub times_itself: bool,
+    pub preview: Option<Arc<Preview>>,
+    /// What runs, beyond the spec. An approval does not outlast a change to it.
+    pub definition: String,
+    pub demands: Demands,
+}
+
+/// What a tool or hook that runs a command demands of the harness.
+#[derive(Clone, Debug, Default)]
+pub struct Demands {
+    /// It cannot run without a sandbox.
+    pub sandbox: bool,
+    /// A command that has more rights than the shell. The files that it names stay read-only in the sandbox.
+    pub privileged: Vec<String>,
+    /// Where the relative paths of that command start, if not in the workspace.
+    pub folder: Option<PathBuf>,
+    /// The names of its secrets' variables.
+    pub secrets: Vec<String>,
+}
+
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(feature = "sandbox"), allow(dead_code))]
+pub(crate) enum SubjectArgument {
+    #[default]
+    None,
+    /// `command` is a shell line.
+    Command,
+    /// `path` is a path in the sandbox, and the workspace's root if it is absent.
+    Path,
+}
+
+impl Tool {
+    /// A tool whose schema comes from the type of its arguments. `#[hame::tool]` is sugar for this.
+    pub fn new<A, O, F>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        function: impl Fn(Context, A) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema,
+        O: IntoOutput,
+        F: Future<Output = anyhow::Result<O>> + Send + 'static,
+    {
+        Self::with_schema(name, description, schema::of::<A>(), move |context, arguments| {
+            let called = serde_json::from_value(arguments).map(|arguments| function(context, arguments));
+            async move { called.map_err(|error| anyhow::anyhow!("the arguments do not fit: {error}"))?.await }
+        })
+    }
+
+    /// A tool with a JSON Schema of its own. The function gets only arguments that fit it.
+    pub fn with_schema<O, F>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        parameters: Value,
+        function: impl Fn(Context, Value) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        O: IntoOutput,
+        F: Future<Output = anyhow::Result<O>> + Send + 'static,
+    {
+        let handler = move |context, arguments| -> BoxFuture<'static, _> {
+            let running = function(context, arguments);
+            Box::pin(async move { running.await?.into_output() })
+        };
+        Self::from_parts(ToolSpec::new(name, description, parameters), Action::Run(Arc::new(handler)))
+    }
+
+    pub(crate) fn from_parts(mut spec: ToolSpec, action: Action) -> Self {
+        // Some providers refuse a schema that lacks either.
+        if let Value::Object(schema) = &mut spec.parameters {
+            schema.entry("type").or_insert("object".into());
+            schema.entry("properties").or_insert(Value::Object(Default::default()));
+        }
+        let (traits, schema) = Default::default();
+        Self { spec: Arc::new(spec), risk: Risk::Write, timeout: None, action, traits, schema }
+    }
+
+    /// Sets its risk.
+    pub fn risk(mut self, risk: Risk) -> Self {
+        self.risk = risk;
+        self
+    }
+
+    /// Sets how long a call may take, in place of the agent's limit.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Its name, description and schema.
+    pub fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    /// Compiled on first use, since most of a large harness's tools are never called.
+    pub(crate) fn schema(&self) -> Result<&Schema, &str> {
+        self.schema.get_or_init(|| Schema::compile(&self.spec.parameters)).as_ref().map_err(String::as_str)
+    }
+}
+
+impl fmt::Debug for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tool").field("name", &self.name()).field("risk", &self.risk).finish_non_exhaustive()
+    }
+}
+
+/// What a tool gives back.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Output {
+    /// The text.
+    pub text: String,
+    /// Images, which reach the model as images.
+    pub images: Vec<Image>,
+    /// Whether the tool failed. The model then sees the text after `error: `.
+    pub is_error: bool,
+    /// The deferred tools that are on offer from now on.
+    pub(crate) unlocks: Vec<String>,
+    /// It is never cut, and compaction keeps it word for word.
+    pub(crate) pinned: bool,
+}
+
+impl Output {
+    /// A result.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    /// A failure, for the model to read.
+    pub fn error(text: impl Into<String>) -> Self {
+        Self { is_error: true, ..Self::text(text) }
+    }
+
+    /// Adds an image.
+    pub fn image(mut self, image: Image) -> Self {
+        self.images.push(image);
+        self
+    }
+}
+
+/// What a tool can return: an [`Output`], a string as it is, or anything else that serialises, as JSON.
+pub trait IntoOutput {
+    /// Converts it.
+    fn into_output(self) -> anyhow::Result<Output>;
+}
+
+impl IntoOutput for Output {
+    fn into_output(self) -> anyhow::Result<Output> {
+        Ok(self)
+    }
+}
+
+impl<T: Serialize> IntoOutput for T {
+    fn into_output(self) -> anyhow::Result<Output> {
+        Ok(Output::text(match serde_json::to_value(self)? {
+            Value::String(text) => text,
+            Value::Null => String::new(),
+            other => other.to_string(),
+        }))
+    }
+}
+
+/// A call whose tool is known and whose arguments are a JSON object, as hooks and policies see it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// Unique in the session.
+    pub id: String,
+    /// The tool's name.
+    pub tool: String,
+    /// The arguments.
+    pub arguments: Value,
+    /// The tool's risk.
+    pub risk: Risk,
+}
