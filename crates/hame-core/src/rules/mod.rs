@@ -106,9 +106,11 @@ impl Rules {
         self.untrusted.iter().any(|rule| rule.names(tool, alias))
     }
 
-    /// Whether a `deny` or `ask` path rule on `read_file` or `grep` covers this file, so that a search must skip it.
-    pub fn hides(&self, absolute: &str, relative: Option<&str>) -> bool {
-        self.deny.iter().chain(&self.ask).any(|rule| rule.binds("grep", None) && rule.catches_path(absolute, relative))
+    /// Whether a `deny` or an `ask` path rule keeps `tool` from a file that it comes across in a folder.
+    pub fn restriction(&self, tool: &str, absolute: &str, relative: Option<&str>) -> Option<Mode> {
+        let covers = |rule: &Rule| rule.binds(tool, None) && rule.catches_path(absolute, relative);
+        let lists = [(Mode::Deny, &self.deny), (Mode::Ask, &self.ask)];
+        lists.into_iter().find(|(_, rules)| rules.iter().any(covers)).map(|(mode, _)| mode)
     }
 
     /// The verdict on a tool apart from its arguments. The reason lists the rules that depend on them.

@@ -82,7 +82,8 @@ fn a_path_restriction_binds_the_sister_tool_and_an_allowance_does_not() {
     assert_eq!(rules.judge(&on_path("edit_file", "db/a")).name(), "deny");
     assert_eq!(rules.judge(&on_path("grep", "private")).name(), "ask");
     assert_eq!(rules.judge(&on_path("grep", "")).name(), "allow");
-    assert!(rules.hides("/w/private/a", Some("private/a")) && !rules.hides("/w/db/a", Some("db/a")));
+    assert_eq!(rules.restriction("grep", "/w/private/a", Some("private/a")), Some(Mode::Ask));
+    assert_eq!(rules.restriction("grep", "/w/db/a", Some("db/a")), None);
 
     let rules = compile(Permissions::new().default_mode(Mode::Ask).allow(["write_file(src/**)"]));
     assert_eq!(rules.judge(&on_path("edit_file", "src/a")).name(), "ask");
