@@ -99,10 +99,13 @@ impl Executor {
     /// Redacts the reply, and gives each call an id that is unique in the session.
     fn tidy(&self, context: &Context, reply: &mut Reply) {
         let secrets = &self.scope.agent.secrets;
-        let mut redacted = secrets.scrub(&mut reply.text) | secrets.scrub(&mut reply.reasoning);
+        secrets.scrub(&mut reply.text);
+        secrets.scrub(&mut reply.reasoning);
+        reply.opaque.iter_mut().for_each(|opaque| secrets.scrub_json(opaque));
         let mut ids = lock(&self.ids);
         for call in &mut reply.calls {
-            redacted |= secrets.scrub(&mut call.arguments) | secrets.scrub(&mut call.tool);
+            secrets.scrub(&mut call.arguments);
+            secrets.scrub(&mut call.tool);
             let plain = call.id.len() <= LONGEST_ID && call.id.bytes().all(|byte| byte.is_ascii_graphic());
             if !plain || call.id == "null" {
                 call.id.clear();
@@ -110,10 +113,6 @@ impl Executor {
             while call.id.is_empty() || !ids.insert(id_digest(&call.id)) {
                 call.id = std::iter::repeat_with(fastrand::alphanumeric).take(9).collect();
             }
-        }
-        if redacted {
-            // It may hold a copy of the words, and a signature would not fit the new ones.
-            reply.opaque = None;
         }
         if reply.cut {
             context.notice("the provider's output limit cut the reply short");
