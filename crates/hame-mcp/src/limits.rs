@@ -9,4 +9,4 @@ pub const DEFINITION: usize = 1 << 20;
 /// All the definitions of one server, in bytes.
 pub const LISTING: usize = 64 << 20;
 /// The images of one result.
-pub const IMAGES: usize = 20;
+pub const IMAGES: usize = 8;

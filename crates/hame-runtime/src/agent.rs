@@ -187,6 +187,13 @@ impl Agent {
         Ok(crate::driver::inspect(self).await?.0)
     }
 
+    /// Closes its MCP connections, and gives local servers a moment to exit by themselves. Dropping the agent ends
+    /// them too, but the program may be gone before they have tidied up. They start again if they are needed.
+    pub async fn close(&self) {
+        let sources = self.assembly.get().into_iter().flat_map(|assembly| &assembly.sources);
+        futures_util::future::join_all(sources.map(|source| source.close())).await;
+    }
+
     pub(crate) fn assembly(&self) -> Result<Arc<Assembly>> {
         if let Some(assembly) = self.assembly.get() {
             return Ok(Arc::clone(assembly));

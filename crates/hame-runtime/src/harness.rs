@@ -28,6 +28,10 @@ pub struct Harness {
     pub(crate) state: Deps,
     pub(crate) protected: Vec<PathBuf>,
     pub(crate) secrets: Vec<String>,
+    #[cfg(feature = "mcp")]
+    pub(crate) mcps: crate::mcp::Mcps,
+    #[cfg(feature = "skills")]
+    pub(crate) skills: Vec<crate::Skill>,
 }
 
 impl Harness {
@@ -97,7 +101,14 @@ impl Harness {
 
     /// The sources of its other tools. Called once for each agent.
     pub(crate) fn sources(&self) -> Vec<Arc<dyn ToolSource>> {
-        Vec::new()
+        let sources = [
+            #[cfg(feature = "skills")]
+            crate::skills::source(&self.skills),
+            #[cfg(feature = "mcp")]
+            self.mcps.source(),
+            None,
+        ];
+        sources.into_iter().flatten().collect()
     }
 }
 

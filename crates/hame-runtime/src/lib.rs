@@ -14,14 +14,20 @@ mod harness;
 mod history;
 mod hooks;
 mod limits;
+#[cfg(feature = "mcp")]
+pub mod mcp;
 mod program;
 mod records;
 mod redact;
 mod schema;
 mod session;
+#[cfg(feature = "skills")]
+mod skills;
 mod snapshots;
 mod source;
 mod store;
+#[cfg(any(feature = "mcp", feature = "skills"))]
+mod studio;
 mod text;
 mod tool;
 mod tools;
@@ -40,6 +46,8 @@ pub use history::{History, HistoryItem, RecordedCall, RecordedDecision};
 pub use hooks::{CommandHook, Flow, Hook, HookEvent};
 pub use limits::{Limits, Price};
 pub use session::{Decision, Difference, Replay, Run, Session, SessionBuilder};
+#[cfg(feature = "skills")]
+pub use skills::Skill;
 pub use store::{SessionInfo, Store};
 pub use tool::{IntoOutput, Output, Tool, ToolCall};
 pub use tools::CommandTool;

@@ -1,8 +1,6 @@
 //! Where tools come from that are not known until a session starts: MCP servers and skills.
 
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
 
@@ -24,7 +22,12 @@ pub(crate) trait ToolSource: Send + Sync + 'static {
 
     /// What it offers to this session. An error fails the turn. Sources are asked side by side.
     async fn offer(&self, context: &Context) -> Result<Offer>;
+
+    /// Ends its connections politely. They open again if they are needed.
+    async fn close(&self) {}
 }
+
+pub(crate) type IsStale = Box<dyn Fn() -> bool + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Offer {
@@ -32,6 +35,8 @@ pub(crate) struct Offer {
     pub tools: Vec<Tool>,
     /// Added to the instructions.
     pub instructions: String,
-    /// Once the source sets this, every source is asked again before the next step.
-    pub stale: Option<Arc<AtomicBool>>,
+    /// What a person should know. Those that the last offer had too are not repeated.
+    pub notices: Vec<String>,
+    /// Once this is true, every source is asked again before the next step.
+    pub stale: Option<IsStale>,
 }

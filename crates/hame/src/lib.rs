@@ -32,6 +32,10 @@ pub use hame_core::rules::{Mode, Permissions};
 pub use hame_core::{Risk, Verdict};
 pub use hame_macros::tool;
 pub use hame_models::{Model, ScriptedModel};
+#[cfg(feature = "skills")]
+pub use hame_runtime::Skill;
+#[cfg(feature = "mcp")]
+pub use hame_runtime::mcp::{Connector, LocalMcp, Mcp, RemoteMcp, ToolChange};
 pub use hame_runtime::{
     Agent, CommandHook, CommandTool, Context, Decision, Difference, Error, ErrorKind, Event, Flow, Harness, History,
     HistoryItem, Hook, HookEvent, IntoOutput, Limits, Next, Output, PendingCall, Price, RecordedCall, RecordedDecision,

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::try_join_all;
 use globset::Glob;
@@ -12,7 +11,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::assembly::Assembly;
-use crate::source::Offer;
+use crate::source::{IsStale, Offer};
 use crate::tool::Action;
 use crate::tools::read_output;
 use crate::{Context, Error, Result, Subagent, Tool, text};
@@ -23,7 +22,7 @@ pub(crate) struct Toolbox {
     places: HashMap<String, usize>,
     /// For each subagent, how it gets each tool. Subagents come last, so none of them has another.
     shares: HashMap<String, Vec<Share>>,
-    stale: Vec<Arc<AtomicBool>>,
+    stale: Vec<IsStale>,
     /// What the sources add to the instructions.
     pub instructions: Vec<String>,
     pub notices: Vec<String>,
@@ -81,6 +80,7 @@ impl Toolbox {
         for offer in offers {
             tools.extend(offer.tools);
             toolbox.instructions.push(offer.instructions);
+            toolbox.notices.extend(offer.notices);
             toolbox.stale.extend(offer.stale);
         }
         for mut tool in tools {
@@ -141,7 +141,7 @@ impl Toolbox {
     }
 
     pub fn is_stale(&self) -> bool {
-        self.stale.iter().any(|stale| stale.load(Ordering::Relaxed))
+        self.stale.iter().any(|is_stale| is_stale())
     }
 
     fn share_of(&self, subagent: Option<&str>, place: usize) -> Share {

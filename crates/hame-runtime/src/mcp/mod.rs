@@ -1,0 +1,119 @@
+//! The tools of MCP servers and Studio Connectors.
+
+mod connector;
+mod find_tools;
+mod login;
+mod offer;
+mod server;
+mod servers;
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use futures_util::future::{join_all, try_join_all};
+
+pub use login::{SignIn, sign_in};
+pub use offer::ToolChange;
+use server::Server;
+use servers::Kind;
+pub use servers::{Connector, LocalMcp, Mcp, RemoteMcp};
+
+use crate::source::{Offer, ToolSource};
+use crate::tool::Demands;
+use crate::{Agent, Context, Error, Harness, Result, lock};
+
+/// With more tools than this, they are offered only once `find_tools` has found them.
+const MOST_OFFERED: usize = 30;
+
+impl Harness {
+    /// Adds an MCP server, whose tools are named `NAME__TOOL`.
+    pub fn mcp(mut self, name: impl Into<String>, server: impl Into<Mcp>) -> Self {
+        self.mcps.servers.push((name.into(), server.into().0));
+        self
+    }
+
+    /// Adds a Mistral Studio Connector, whose tools are named `NAME__TOOL`.
+    pub fn connector(mut self, connector: impl Into<Connector>) -> Self {
+        let connector = connector.into();
+        self.mcps.servers.push((connector.name.clone(), Kind::Connector(connector)));
+        self
+    }
+}
+
+impl Agent {
+    /// Pins every MCP tool as its server now defines it, and gives those that had changed and so were withheld.
+    pub async fn accept_tools(&self) -> Result<Vec<ToolChange>> {
+        let accepted = Arc::new(Mutex::default());
+        let mut harness = self.definition.harness.clone();
+        harness.mcps.accepted = Some(Arc::clone(&accepted));
+        let accepting = self.clone().harness(harness);
+        accepting.tools().await?;
+        accepting.close().await;
+        let mut changes = std::mem::take(&mut *lock(&accepted));
+        changes.sort_by(|a, b| a.tool.cmp(&b.tool));
+        Ok(changes)
+    }
+}
+
+/// A harness's servers, as they were described.
+#[derive(Clone, Default)]
+pub(crate) struct Mcps {
+    servers: Vec<(String, Kind)>,
+    /// If it is set, changed tools are accepted and listed here instead of being withheld.
+    accepted: Option<Arc<Mutex<Vec<ToolChange>>>>,
+}
+
+impl Mcps {
+    /// All servers are one source, since `find_tools` counts and ranks across them.
+    pub fn source(&self) -> Option<Arc<dyn ToolSource>> {
+        let servers: Vec<_> = self.servers.iter().map(|(name, kind)| Arc::new(Server::new(name, kind))).collect();
+        (!servers.is_empty()).then(|| Arc::new(Source { servers, accepted: self.accepted.clone() }) as _)
+    }
+}
+
+struct Source {
+    servers: Vec<Arc<Server>>,
+    accepted: Option<Arc<Mutex<Vec<ToolChange>>>>,
+}
+
+#[async_trait]
+impl ToolSource for Source {
+    fn check(&self) -> Result<Vec<Demands>> {
+        let mut names = HashSet::new();
+        match self.servers.iter().find(|server| !names.insert(&server.name)) {
+            Some(twice) => Err(Error::config(format!("two MCP servers or connectors are named {:?}", twice.name))),
+            None => self.servers.iter().map(|server| server.check()).collect(),
+        }
+    }
+
+    async fn offer(&self, context: &Context) -> Result<Offer> {
+        let opening = self.servers.iter().map(async |server| {
+            match offer::Session::open(server, context, self.accepted.as_deref()).await {
+                Ok((session, offer)) => Ok((Some(session), offer)),
+                Err(error) if server.kind.settings().optional => Ok((
+                    None,
+                    Offer { notices: vec![format!("going on without the optional {error}")], ..Offer::default() },
+                )),
+                Err(error) => Err(error),
+            }
+        });
+        let (mut all, mut sessions, mut counts) = (Offer::default(), Vec::new(), Vec::new());
+        for (server, (session, offer)) in self.servers.iter().zip(try_join_all(opening).await?) {
+            let usable = offer.tools.iter().filter(|tool| tool.traits.withheld.is_none()).count();
+            counts.extend((usable > 0).then_some((server.name.as_str(), usable)));
+            sessions.extend(session);
+            all.tools.extend(offer.tools);
+            all.notices.extend(offer.notices);
+        }
+        if counts.iter().map(|(_, usable)| usable).sum::<usize>() > MOST_OFFERED {
+            all.tools.iter_mut().for_each(|tool| tool.traits.deferred = true);
+            all.tools.insert(0, find_tools::tool(&all.tools, &counts));
+        }
+        Ok(Offer { stale: Some(Box::new(move || sessions.iter().any(|session| session.has_news()))), ..all })
+    }
+
+    async fn close(&self) {
+        join_all(self.servers.iter().map(|server| server.close())).await;
+    }
+}

@@ -1,0 +1,235 @@
+//! One server of an agent, and its connections: one for each set of credentials, or for each sandbox.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use hame_mcp::oauth::{Registration, Tokens};
+use hame_mcp::{Client, Endpoint, Options, Pins, Transport};
+use hame_sandbox::{Grants, SandboxError, Workspace};
+use serde_json::json;
+
+use super::servers::{Headers, Kind, LocalMcp, RemoteMcp};
+use super::{connector, offer};
+use crate::tool::Demands;
+use crate::{Context, Error, Result, Store, lock, studio};
+
+/// However short the limit on a call, a server has this long to start: an older one may sit out a 10-second probe.
+const SHORTEST_START: Duration = Duration::from_secs(15);
+
+pub(super) struct Server {
+    pub name: String,
+    pub kind: Kind,
+    /// Sessions own these, so a user's connection ends with their last session.
+    clients: Mutex<HashMap<Key, Weak<Client>>>,
+    /// Keeps a connection that is the same for everyone alive between sessions.
+    kept: Mutex<Option<Arc<Client>>>,
+    http: OnceLock<reqwest::Client>,
+}
+
+/// What two sessions must have in common to share a connection.
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    Host,
+    /// The sandbox's address, which is not reused while the client holds a `Weak` to it.
+    Sandbox(usize),
+    Headers(blake3::Hash),
+}
+
+impl Server {
+    pub fn new(name: &str, kind: &Kind) -> Self {
+        let (clients, kept, http) = Default::default();
+        Self { name: name.into(), kind: kind.clone(), clients, kept, http }
+    }
+
+    /// Such as `MCP server "docs"`.
+    pub fn title(&self) -> String {
+        let kind = if matches!(self.kind, Kind::Connector(_)) { "connector" } else { "MCP server" };
+        format!("{kind} {:?}", self.name)
+    }
+
+    pub fn check(&self) -> Result<Demands> {
+        let wrong = |problem: &str| Error::config(format!("{}: {problem}", self.title()));
+        if self.name.trim().is_empty() {
+            return Err(wrong("its name is empty"));
+        }
+        offer::filter(self.kind.settings()).map_err(|error| wrong(&format!("tools: {error}")))?;
+        let secrets = match &self.kind {
+            Kind::Connector(_) => vec![studio::KEY.into()],
+            Kind::Remote(remote) => {
+                let headers: Headers =
+                    remote.header_variables.keys().map(|name| (name.clone(), String::new())).collect();
+                self.endpoint(&remote.url, &headers).map_err(|error| wrong(&error.to_string()))?;
+                remote.header_variables.values().chain(&remote.client_secret_variable).cloned().collect()
+            }
+            Kind::Local(local) => {
+                let Grants { network, secrets, .. } = &local.grants;
+                if local.command.is_empty() {
+                    return Err(wrong("its command is empty"));
+                } else if !(local.sandboxed || (network.is_empty() && secrets.is_empty())) {
+                    return Err(wrong("network and secrets bind only a sandboxed server; sandbox it, or use env"));
+                }
+                let is_privileged = !local.sandboxed || local.grants != Grants::default();
+                return Ok(Demands {
+                    sandbox: local.sandboxed,
+                    privileged: if is_privileged { local.command.clone() } else { Vec::new() },
+                    folder: (!local.sandboxed).then(|| local.folder.clone()),
+                    secrets: secrets.keys().cloned().collect(),
+                });
+            }
+        };
+        Ok(Demands { secrets, ..Demands::default() })
+    }
+
+    /// Pins belong to an address or a command, whatever a config calls it.
+    pub fn pins(&self, store: &Store) -> Result<Pins> {
+        let identity = match &self.kind {
+            Kind::Remote(remote) => remote.url.clone(),
+            Kind::Connector(connector) => connector::gateway(connector)?.into(),
+            Kind::Local(LocalMcp { command, folder, .. }) => {
+                json!([command, folder.canonicalize().as_ref().unwrap_or(folder).to_string_lossy()]).to_string()
+            }
+        };
+        let folder = store.folder().map_or_else(Store::default_folder, |folder| Ok(folder.into()))?;
+        Ok(Pins::new(&folder, &identity))
+    }
+
+    /// Whether a session must ask for its client again before each call.
+    pub fn varies(&self) -> bool {
+        matches!(&self.kind, Kind::Remote(remote) if remote.header_fn.is_some())
+    }
+
+    /// The client that this session uses now. It connects on first use.
+    pub async fn client(&self, context: &Context) -> Result<Arc<Client>> {
+        let (key, transport) = match &self.kind {
+            Kind::Local(local) => launcher(local, context).await?,
+            Kind::Connector(connector) => {
+                let headers = connector::headers(connector)?;
+                (key_of(&headers), Transport::Http(self.endpoint(connector::gateway(connector)?.as_str(), &headers)?))
+            }
+            Kind::Remote(remote) => {
+                let mut headers = fixed_headers(remote)?;
+                if let Some(function) = &remote.header_fn {
+                    let given = tokio::time::timeout(context.timeout(), function(context.clone())).await;
+                    let given = given.unwrap_or_else(|_| Err(anyhow::anyhow!("it timed out")));
+                    headers.extend(
+                        given.map_err(|error| Error::failed(format!("its header function failed: {error:#}")))?,
+                    );
+                }
+                let endpoint = self.endpoint(&remote.url, &headers)?;
+                let tokens = tokens(remote, &endpoint)?;
+                (key_of(&headers), Transport::Http(endpoint.with_tokens(tokens)))
+            }
+        };
+        let is_common = !self.varies() && !matches!(key, Key::Sandbox(_));
+        let mut clients = lock(&self.clients);
+        if let Some(client) = clients.get(&key).and_then(Weak::upgrade) {
+            return Ok(client);
+        }
+        let settings = self.kind.settings();
+        let start_time = settings.timeout.unwrap_or(context.timeout()).max(SHORTEST_START);
+        let client =
+            Arc::new(Client::new(transport, Options { start_time, accept_defaults: settings.accept_defaults }));
+        if clients.len() == clients.capacity() {
+            clients.retain(|_, client| client.strong_count() > 0);
+        }
+        clients.insert(key, Arc::downgrade(&client));
+        if is_common {
+            *lock(&self.kept) = Some(Arc::clone(&client));
+        }
+        Ok(client)
+    }
+
+    pub fn endpoint(&self, url: &str, headers: &Headers) -> Result<Endpoint> {
+        let http = match self.http.get() {
+            Some(http) => http.clone(),
+            None => studio::http().map(|http| self.http.get_or_init(|| http).clone())?,
+        };
+        Endpoint::new(http, url, headers).map_err(|error| Error::config(error.to_string()))
+    }
+
+    /// What went wrong, and what to do about it.
+    pub async fn explain(&self, error: &hame_mcp::Error) -> String {
+        let remedy = match (&self.kind, error.status()) {
+            (Kind::Connector(connector), Some(status)) => connector::remedy(connector, status).await,
+            (Kind::Remote(remote), Some(401 | 403)) if !remote.header_variables.is_empty() => {
+                let variables: Vec<_> = remote.header_variables.values().map(String::as_str).collect();
+                Some(format!(
+                    "check {}, which must hold the header's whole value, `Bearer ` included",
+                    variables.join(", ")
+                ))
+            }
+            (Kind::Remote(_), Some(401 | 403)) if self.varies() => Some("check what its header function gives".into()),
+            (Kind::Remote(_), Some(401 | 403)) => Some(format!("sign in with `hame login {}`", self.name)),
+            (Kind::Remote(_), Some(404 | 405)) => {
+                Some("check that url is its Streamable HTTP endpoint, often /mcp".into())
+            }
+            _ => None,
+        };
+        format!("{}: {error}{}", self.title(), remedy.map(|remedy| format!("; {remedy}")).unwrap_or_default())
+    }
+
+    pub async fn close(&self) {
+        let clients: Vec<_> = lock(&self.clients).values().filter_map(Weak::upgrade).collect();
+        join_all(clients.iter().map(|client| client.close())).await;
+    }
+}
+
+pub(super) fn fixed_headers(remote: &RemoteMcp) -> Result<Headers> {
+    remote.header_variables.iter().map(|(header, name)| Ok((header.clone(), studio::variable(name)?))).collect()
+}
+
+pub(super) fn tokens(remote: &RemoteMcp, endpoint: &Endpoint) -> Result<Tokens> {
+    let client_secret = remote.client_secret_variable.as_deref().map(studio::variable).transpose()?;
+    let registration = Registration { client_id: remote.client_id.clone(), client_secret, port: remote.redirect_port };
+    Ok(Tokens::new(&Store::default_folder()?, endpoint, registration))
+}
+
+fn key_of(headers: &Headers) -> Key {
+    // As in a request, the order does not matter and the last of a name wins.
+    let headers: std::collections::BTreeMap<_, _> =
+        headers.iter().map(|(name, value)| (name.to_lowercase(), value)).collect();
+    Key::Headers(blake3::hash(json!(headers).to_string().as_bytes()))
+}
+
+async fn launcher(local: &LocalMcp, context: &Context) -> Result<(Key, Transport)> {
+    let secrets = local.grants.env.iter().filter(|name| hame_mcp::looks_secret(name));
+    secrets.filter_map(|name| std::env::var(name).ok()).for_each(|value| context.scope.agent.secrets.add(&value));
+    let command = local.command.clone();
+    if !local.sandboxed {
+        let is_passed = |name: &str| {
+            matches!(name, "PATH" | "HOME" | "LANG" | "LANGUAGE")
+                || name.starts_with("LC_")
+                || local.grants.env.iter().any(|named| named == name)
+        };
+        let env: Vec<(OsString, _)> =
+            std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed)).collect();
+        let folder = local.folder.clone();
+        let launch =
+            move || std::future::ready(adapt(hame_sandbox::host::spawn(command.clone(), &folder, env.clone()))).boxed();
+        return Ok((Key::Host, Transport::Stdio(Arc::new(launch))));
+    }
+    let sandbox = match &local.grants {
+        grants if *grants == Grants::default() => context.workspace().await?,
+        grants => {
+            // `setup` may be what installs the server.
+            context.workspace().await?;
+            context.scope.sandboxes.granted(context, grants).await?
+        }
+    };
+    let sandbox: Weak<dyn Workspace> = Arc::downgrade(&sandbox);
+    let key = Key::Sandbox(sandbox.as_ptr().addr());
+    let launch = move || {
+        let (sandbox, command) = (sandbox.upgrade(), command.clone());
+        async move { adapt(sandbox.ok_or("its sandbox has ended")?.spawn(command).await) }.boxed()
+    };
+    Ok((key, Transport::Stdio(Arc::new(launch))))
+}
+
+fn adapt(started: Result<hame_sandbox::Process, SandboxError>) -> Result<hame_mcp::Process, String> {
+    let hame_sandbox::Process { stdin, stdout, stderr, ending, .. } = started.map_err(|error| error.to_string())?;
+    Ok(hame_mcp::Process { stdin, stdout, stderr, exit: ending.map(|ending| Some(ending.ok()?.code)).boxed() })
+}

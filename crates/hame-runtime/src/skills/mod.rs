@@ -1,0 +1,136 @@
+//! Agent Skills: names and descriptions in the prompt, bodies and files on demand.
+
+mod catalog;
+mod parse;
+mod registry;
+mod tool;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use tokio::sync::OnceCell;
+
+use crate::source::{Offer, ToolSource};
+use crate::tool::Demands;
+use crate::{Context, Error, Harness, Result, studio};
+use catalog::Catalog;
+
+/// With more skills than this, the sandbox shows the folders that hold them, since each mount slows its start.
+const MOST_MOUNTS: usize = 64;
+/// How many problems of each kind get a notice of their own.
+const MOST_NOTICES: usize = 20;
+
+/// A skill, or a folder of skills. Their names and descriptions are read once, when the agent first runs.
+#[derive(Clone, Debug)]
+pub struct Skill(Place);
+
+#[derive(Clone, Debug)]
+enum Place {
+    Local(PathBuf),
+    Registry { id: String, version: Option<u32> },
+}
+
+impl Skill {
+    /// A folder with a `SKILL.md`, or a folder of such folders.
+    pub fn local(folder: impl Into<PathBuf>) -> Self {
+        Self(Place::Local(folder.into()))
+    }
+
+    /// A skill in Mistral's registry, fetched with `MISTRAL_API_KEY`. With `None` for a version, it is the latest.
+    pub fn registry(id: impl Into<String>, version: impl Into<Option<u32>>) -> Self {
+        Self(Place::Registry { id: id.into(), version: version.into() })
+    }
+}
+
+impl Harness {
+    /// Adds a skill, or a folder of skills. Of two with one name, the first is kept.
+    pub fn skill(mut self, skill: Skill) -> Self {
+        self.skills.push(skill);
+        self
+    }
+}
+
+pub(crate) fn source(skills: &[Skill]) -> Option<Arc<dyn ToolSource>> {
+    (!skills.is_empty()).then(|| Arc::new(Source { skills: skills.to_vec(), catalog: OnceCell::new() }) as _)
+}
+
+struct Source {
+    skills: Vec<Skill>,
+    catalog: OnceCell<Arc<Catalog>>,
+}
+
+impl Source {
+    async fn catalog(&self) -> Result<&Arc<Catalog>> {
+        self.catalog.get_or_try_init(|| self.load()).await
+    }
+
+    async fn load(&self) -> Result<Arc<Catalog>> {
+        let folders = try_join_all(self.skills.iter().map(async |Skill(place)| {
+            match place {
+                Place::Local(folder) => Ok((folder.clone(), Vec::new())),
+                Place::Registry { id, version } => (registry::fetch(id, *version).await)
+                    .map_err(|error| Error::new(error.kind(), format!("registry skill {id:?}: {error}"))),
+            }
+        }));
+        let folders = folders.await?;
+        let searching = tokio::task::spawn_blocking(|| {
+            let mut catalog = Catalog::default();
+            for (folder, refused) in folders {
+                catalog.skipped.extend(refused);
+                catalog.add(&folder);
+            }
+            Arc::new(catalog)
+        });
+        searching.await.map_err(|error| Error::failed(format!("cannot read the skills: {error}")))
+    }
+}
+
+#[async_trait]
+impl ToolSource for Source {
+    fn check(&self) -> Result<Vec<Demands>> {
+        let check = |Skill(place): &Skill| match place {
+            Place::Registry { .. } => Ok(Demands { secrets: vec![studio::KEY.into()], ..Demands::default() }),
+            Place::Local(folder) => (folder.metadata().map(|_| Demands::default()))
+                .map_err(|error| Error::config(format!("cannot read the skills in {}: {error}", folder.display()))),
+        };
+        self.skills.iter().map(check).collect()
+    }
+
+    async fn readable(&self, context: &Context) -> Result<Vec<PathBuf>> {
+        let skills = &self.catalog().await?.skills;
+        let workspace = context.scope.folder().and_then(|folder| folder.canonicalize().ok());
+        // Showing a folder that holds the workspace would make the workspace read-only.
+        let spares_workspace =
+            |folder: &&std::path::Path| !workspace.as_ref().is_some_and(|root| root.starts_with(folder));
+        let named: Vec<_> = (self.skills.iter())
+            .filter_map(|Skill(place)| if let Place::Local(folder) = place { folder.canonicalize().ok() } else { None })
+            .collect();
+        let folders = skills.values().filter_map(|skill| {
+            let holder = named.iter().find(|named| skills.len() > MOST_MOUNTS && skill.folder.starts_with(named));
+            holder.into_iter().chain([&skill.folder]).map(PathBuf::as_path).find(spares_workspace)
+        });
+        Ok(folders.collect::<BTreeSet<_>>().into_iter().map(PathBuf::from).collect())
+    }
+
+    async fn offer(&self, _: &Context) -> Result<Offer> {
+        let catalog = self.catalog().await?;
+        let mut offer = Offer::default();
+        for (problems, kind) in [(&catalog.skipped, "skipped skills"), (&catalog.warnings, "warnings about skills")] {
+            offer.notices.extend(problems.iter().take(MOST_NOTICES).cloned());
+            if problems.len() > MOST_NOTICES {
+                offer.notices.push(format!("there are {} more {kind}", problems.len() - MOST_NOTICES));
+            }
+        }
+        if !catalog.skills.is_empty() {
+            offer.tools.push(tool::tool(Arc::clone(catalog)));
+            offer.instructions += "Skills. When a task fits one, load it with the skill tool first, and follow it.";
+            offer
+                .instructions
+                .extend(catalog.skills.iter().map(|(name, skill)| format!("\n- {name}: {}", skill.description)));
+        }
+        Ok(offer)
+    }
+}
