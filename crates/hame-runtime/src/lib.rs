@@ -48,7 +48,7 @@ pub use limits::{Limits, Price};
 pub use session::{Decision, Difference, Replay, Run, Session, SessionBuilder};
 #[cfg(feature = "skills")]
 pub use skills::Skill;
-pub use store::{SessionInfo, Store};
+pub use store::{Rewind, SessionInfo, SkippedFile, Store};
 pub use tool::{IntoOutput, Output, Tool, ToolCall};
 pub use tools::CommandTool;
 

@@ -1,11 +1,10 @@
 //! Where the executor gets workspace snapshots from.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{Context, Result, Store};
+use crate::{Context, Result};
 
 /// Takes the snapshots that the machine asks for.
 #[async_trait]
@@ -13,9 +12,4 @@ pub trait Snapshots: Send + Sync + 'static {
     /// Records `folder` without what `hidden` matches, and gives the snapshot's id.
     /// `None` means that this workspace goes without. An error fails the turn before its next effect.
     async fn take(&self, context: &Context, folder: &Path, hidden: &[PathBuf]) -> Result<Option<String>>;
-}
-
-/// The snapshots of the sessions in this store, if it keeps any.
-pub(crate) fn of(_store: &Store) -> Option<Arc<dyn Snapshots>> {
-    None
 }

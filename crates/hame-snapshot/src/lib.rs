@@ -21,7 +21,7 @@ mod tree;
 mod undo;
 
 pub use error::{Error, Result};
-pub use local::LocalStore;
+pub use local::{Live, LocalStore};
 pub use options::Options;
 pub use store::{Id, Store};
 pub use sync::{sync, write_out};

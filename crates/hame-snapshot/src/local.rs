@@ -35,6 +35,15 @@ pub struct LocalStore {
     database: Mutex<Connection>,
 }
 
+/// What a collection must keep.
+#[derive(Debug, Default)]
+pub struct Live {
+    /// The owners that still exist. Every snapshot that they took stays.
+    pub owners: HashSet<String>,
+    /// Other snapshots that are in use, such as those that a fork inherited.
+    pub snapshots: Vec<Id>,
+}
+
 impl LocalStore {
     /// Opens the store in `folder`, making it if need be. One that is damaged or newer is refused untouched.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
@@ -54,7 +63,7 @@ impl LocalStore {
         Ok(Self { database: Mutex::new(database.map_err(|error| explain(&folder, error))?), folder })
     }
 
-    /// Takes a snapshot of `folder` with this store's stat cache, and keeps it until `owner` is released.
+    /// Takes a snapshot of `folder` with this store's stat cache, and keeps it while `owner` is [`Live`].
     ///
     /// That is what makes [`collect`](Self::collect) safe while a snapshot's id is on its way into a record.
     pub fn take(&self, owner: &str, folder: &Path, options: &Options) -> Result<Id> {
@@ -65,26 +74,28 @@ impl LocalStore {
         Ok(snapshot)
     }
 
-    /// Releases the snapshots that `owner` took, then deletes every object that neither `live` nor another owner's
-    /// snapshots need, and gives the space back to the system. Waits for snapshots in progress.
+    /// Deletes every object that nothing [`Live`] needs, and gives the space back to the system.
     ///
-    /// `live` is asked once no other collection can run: two owners that go at once must not each count on the other.
+    /// It waits for snapshots in progress, and only then asks `live`, so that the answer stays true meanwhile.
     pub fn collect<E: From<Error>>(
         &self,
-        owner: &str,
-        live: impl FnOnce() -> std::result::Result<Vec<Id>, E>,
+        live: impl FnOnce() -> std::result::Result<Live, E>,
     ) -> std::result::Result<(), E> {
         let _alone = lock(&self.folder, File::lock)?;
-        let mut roots = live()?;
-        roots.extend(self.with(|database| {
-            let mut owned = database.prepare("SELECT DISTINCT snapshot FROM owned WHERE owner != ?")?;
-            owned.query_map([owner], |row| row.get(0).map(Id))?.collect::<rusqlite::Result<Vec<_>>>()
-        })?);
+        let Live { owners, snapshots: mut roots } = live()?;
+        let owned: Vec<(String, Id)> = self.with(|database| {
+            let mut owned = database.prepare("SELECT owner, snapshot FROM owned")?;
+            owned.query_map([], |row| Ok((row.get(0)?, Id(row.get(1)?))))?.collect()
+        })?;
+        let (staying, gone): (Vec<_>, Vec<_>) = owned.into_iter().partition(|(owner, _)| owners.contains(owner));
+        roots.extend(staying.into_iter().map(|(_, snapshot)| snapshot));
         let needed = self.reachable(roots)?;
         self.with(|database| {
             // One transaction, so that a tree is never there without all that it names.
             let sweep = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            sweep.execute("DELETE FROM owned WHERE owner = ?", [owner])?;
+            for (owner, _) in gone {
+                sweep.prepare_cached("DELETE FROM owned WHERE owner = ?")?.execute([owner])?;
+            }
             let mut stored = sweep.prepare("SELECT id FROM objects")?;
             for id in stored.query_map([], |row| row.get(0).map(Id))?.collect::<rusqlite::Result<Vec<_>>>()? {
                 if !needed.contains(&id) {

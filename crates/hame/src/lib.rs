@@ -39,8 +39,8 @@ pub use hame_runtime::mcp::{Connector, LocalMcp, Mcp, RemoteMcp, ToolChange};
 pub use hame_runtime::{
     Agent, CommandHook, CommandTool, Context, Decision, Difference, Error, ErrorKind, Event, Flow, Harness, History,
     HistoryItem, Hook, HookEvent, IntoOutput, Limits, Next, Output, PendingCall, Price, RecordedCall, RecordedDecision,
-    Replay, Result, Run, RunResult, Session, SessionBuilder, SessionInfo, State, Status, Store, Subagent, Tool,
-    ToolCall, ToolInfo,
+    Replay, Result, Rewind, Run, RunResult, Session, SessionBuilder, SessionInfo, SkippedFile, State, Status, Store,
+    Subagent, Tool, ToolCall, ToolInfo,
 };
 pub use hame_sandbox::{Access, Sandbox};
 #[cfg(feature = "sandbox")]

@@ -27,7 +27,7 @@ impl Machine {
     pub fn step(&mut self, now: u64, input: Input) -> Result<Vec<Effect>, Refusal> {
         self.admits(&input)?;
         let Self { root, turn } = self;
-        turn.clock(now, matches!(input, Input::Resume { .. }));
+        turn.clock(now, matches!(input, Input::Resume { .. } | Input::Sealed { .. }));
         match input {
             Input::Prompt { prompt, plan } => {
                 root.close_calls(turn);
@@ -65,6 +65,11 @@ impl Machine {
             Input::Moved { note } => {
                 turn.prepared = false;
                 turn.aside = note.or(turn.aside);
+            }
+            Input::Sealed { end, latest } => {
+                turn.end_span(end);
+                turn.snapshot = latest.or(turn.snapshot.take());
+                return Ok(Vec::new());
             }
             Input::Rewound { tainted_by } => {
                 if let Some(tool) = tainted_by {
@@ -174,6 +179,11 @@ impl Machine {
     /// The snapshots before and after each stretch in which the last turn could change files.
     pub fn spans(&self) -> &[(String, String)] {
         &self.turn.spans
+    }
+
+    /// Whether the last turn could change files in a stretch that has no snapshots.
+    pub fn has_gap(&self) -> bool {
+        self.turn.gap
     }
 
     /// The snapshot that began a stretch which has not ended.

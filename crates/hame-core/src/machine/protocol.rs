@@ -28,6 +28,9 @@ pub enum Input {
     Done { ticket: Ticket, outcome: Outcome },
     /// The workspace moved to another machine, and the model is to be told `note`.
     Moved { note: Option<Text> },
+    /// The driver died with a span open. `end` is the workspace as it left it, and `latest` as it is now.
+    /// This starts nothing: `Resume` or `Cancel` follows.
+    Sealed { end: Option<String>, latest: Option<String> },
     /// This earlier state has taken the place of a later one, which had read untrusted text from `tainted_by`.
     Rewound { tainted_by: Option<String> },
 }

@@ -51,6 +51,9 @@ pub(super) struct Turn {
     pub spans: Vec<(String, String)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<String>,
+    /// Whether some stretch of the turn went without one of its snapshots.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gap: bool,
 
     #[serde(skip)]
     pub effects: Vec<Effect>,
@@ -80,6 +83,7 @@ impl Turn {
         self.inbox = VecDeque::from([prompt]);
         (self.steps, self.spent, self.counted) = Default::default();
         self.spans.clear();
+        self.gap = false;
         self.go_on(plan);
     }
 
@@ -166,6 +170,7 @@ impl Turn {
                 self.prepared = true;
                 if asked {
                     self.snapshot_tried = true;
+                    self.gap |= snapshot.is_none();
                     self.span_start.clone_from(&snapshot);
                     self.snapshot = snapshot.or(self.snapshot.take());
                 }
@@ -180,7 +185,8 @@ impl Turn {
         }
     }
 
-    fn end_span(&mut self, after: Option<String>) {
+    pub fn end_span(&mut self, after: Option<String>) {
+        self.gap |= after.is_none();
         self.snapshot_tried = false;
         if let (Some(before), Some(after)) = (self.span_start.take(), after) {
             self.snapshot = Some(after.clone());

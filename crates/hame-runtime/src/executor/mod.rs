@@ -141,6 +141,11 @@ impl Executor {
         self.scope.folder()
     }
 
+    /// What no snapshot may hold.
+    pub(crate) fn hidden(&self) -> Vec<PathBuf> {
+        self.scope.hidden()
+    }
+
     /// Drops the caches unless the store ends just where this executor left off.
     pub(crate) fn catch_up(&self, next: hame_core::Ref) {
         if self.records().restart(next) {

@@ -8,7 +8,7 @@ mod runner;
 
 use std::any::Any;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use hame_core::message::Message;
@@ -23,7 +23,9 @@ pub use runner::check_prompt;
 use crate::call_context::Deps;
 use crate::executor::{Executor, Seat, pending_calls};
 use crate::store::{Claim, Header, Row};
-use crate::{Agent, Error, ErrorKind, History, PendingCall, Result, SessionInfo, Store, history, lock, snapshots};
+use crate::{
+    Agent, Error, ErrorKind, History, PendingCall, Result, Rewind, SessionInfo, SkippedFile, Store, history, lock,
+};
 use controls::{Control, Controls};
 use runner::Start;
 
@@ -205,6 +207,16 @@ impl Session {
         Ok(Self::new(self.0.agent.clone(), id, options, false))
     }
 
+    /// Takes back the last turn, with what it did to the workspace's files. See [`Store::rewind`].
+    pub async fn rewind(&self) -> Result<Rewind> {
+        self.store().rewind(self.id()).await
+    }
+
+    /// Writes the last workspace snapshot into `folder`, which must be new or empty. Returns what it left out.
+    pub async fn write_files(&self, folder: impl AsRef<Path>) -> Result<Vec<SkippedFile>> {
+        self.store().write_files(self.id(), folder).await
+    }
+
     fn store(&self) -> &Store {
         &self.0.agent.definition.store
     }
@@ -226,7 +238,7 @@ impl Live {
             deps: self.options.deps.clone(),
             records: Arc::new(store.records(row)),
             folder: self.options.folder.as_ref().and_then(|folder| std::path::absolute(folder).ok()),
-            snapshots: snapshots::of(store),
+            snapshots: store.snapshots(row),
         }
     }
 

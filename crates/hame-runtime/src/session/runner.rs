@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use hame_core::machine::{Effect, Input, Machine, Stop, Work};
+use hame_core::machine::{Effect, Input, Machine, Stop, Ticket, Work};
 use hame_core::{Risk, size};
 
 use super::controls::Control;
@@ -20,6 +20,8 @@ use crate::store::{Claim, busy};
 use crate::{Error, Result, RunResult, Status};
 
 const TITLE_CHARS: usize = 80;
+/// While a call may be changing files, the store is told this often that the run is alive.
+const PULSE_MILLIS: u64 = 250;
 
 pub(super) enum Start {
     Prompt(String),
@@ -56,6 +58,8 @@ struct Runner {
     in_flight: FuturesUnordered<BoxFuture<'static, Result<Input>>>,
     claim: Claim,
     header_changed: bool,
+    /// The call in flight that may be changing files which a snapshot covers.
+    acting: Option<Ticket>,
 }
 
 /// Whether `prompt` can be sent.
@@ -81,7 +85,7 @@ pub(super) async fn run(opened: Opened, start: Start, events: Events) -> Result<
     agent.check_keys()?;
     let claim = agent.store.claim(&live.id, live.passing).await?;
     let (executor, in_flight) = (live.executor(&claim)?, FuturesUnordered::new());
-    let mut runner = Runner { opened, agent, executor, events, in_flight, claim, header_changed: false };
+    let mut runner = Runner { opened, agent, executor, events, in_flight, claim, header_changed: false, acting: None };
     Box::pin(runner.start(start)).await?;
     runner.run_to_stop().await?;
 
@@ -101,10 +105,16 @@ impl Runner {
 
     async fn start(&mut self, start: Start) -> Result<()> {
         let (plan, crashed) = (self.agent.plan(), self.machine().is_running());
+        if let Some(sealed) = self.agent.store.seal(&self.claim.row).await? {
+            self.feed(sealed).await?;
+        }
         let workspace = self.executor.folder().and_then(|folder| std::path::absolute(folder).ok());
         let workspace = workspace.map(|folder| folder.to_string_lossy().into_owned());
-        if workspace.is_some() && workspace != self.claim.row.header.workspace {
-            (self.claim.row.header.workspace, self.header_changed) = (workspace, true);
+        if workspace.is_some() {
+            let hidden = self.executor.hidden().iter().map(|path| path.to_string_lossy().into_owned()).collect();
+            let header = &mut self.claim.row.header;
+            self.header_changed |= (&header.workspace, &header.hidden) != (&workspace, &hidden);
+            (header.workspace, header.hidden) = (workspace, hidden);
         }
         match start {
             Start::Resume => self.feed(Input::Resume { plan }).await,
@@ -152,11 +162,13 @@ impl Runner {
         loop {
             while self.machine().is_running() {
                 let deadline = self.machine().deadline();
+                let pulse = self.acting.map(|_| self.claim.row.state.alive_until - PULSE_MILLIS);
                 tokio::select! {
                     biased;
                     control = live.controls.next() => self.obey(control).await?,
                     Some(input) = self.in_flight.next() => self.feed(input?).await?,
                     () = sleep_until(deadline) => self.feed(Input::Tick).await?,
+                    () = sleep_until(pulse) => self.pulse().await,
                 }
                 self.let_others_run().await;
             }
@@ -170,6 +182,12 @@ impl Runner {
         }
         self.opened.has_controls = false;
         Ok(())
+    }
+
+    async fn pulse(&mut self) {
+        self.claim.row.state.alive_until = alive_until(now_millis(), self.acting);
+        // No reason to cut a call short: if the store has failed, recording the call's result will say so.
+        let _ = self.claim.commit(self.executor.records(), false, false).await;
     }
 
     /// A scripted model and quick tools never wait, and would otherwise starve the watcher and other tasks.
@@ -225,10 +243,18 @@ impl Runner {
         let refused = |refusal| Error::refused(&self.opened.live.id, refusal);
         state.machine.admits(&input).map_err(refused)?;
         state.journal = Some(records.put(&JournalEntry { previous: state.journal, now, input: &input }));
+        self.acting.take_if(|acting| matches!(input, Input::Done { ticket, .. } if ticket == *acting));
         let effects = state.machine.step(now, input).map_err(refused)?;
         if effects.contains(&Effect::Abort) {
             self.in_flight.clear();
+            self.acting = None;
         }
+        let starting = effects.iter().find_map(|effect| match effect {
+            Effect::Start(ticket, Work::Call(call)) if call.risk > Risk::Read => Some(*ticket),
+            _ => None,
+        });
+        self.acting = starting.or(self.acting).filter(|_| state.machine.open_span().is_some());
+        state.alive_until = alive_until(now, self.acting);
         let irreversible =
             |effect: &Effect| matches!(effect, Effect::Start(_, Work::Call(call)) if call.risk > Risk::Write);
         self.claim.commit(records, std::mem::take(&mut self.header_changed), effects.iter().any(irreversible)).await?;
@@ -250,6 +276,11 @@ impl Runner {
         }
         Ok(())
     }
+}
+
+/// The latest time at which a run that dies before its next commit can have changed a file.
+fn alive_until(now: u64, acting: Option<Ticket>) -> u64 {
+    now + acting.map_or(1, |_| 2 * PULSE_MILLIS)
 }
 
 async fn sleep_until(deadline: Option<u64>) {

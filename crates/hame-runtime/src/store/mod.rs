@@ -3,8 +3,11 @@
 mod memory;
 #[cfg(feature = "store")]
 mod owner;
+mod rewind;
 #[cfg(feature = "store")]
 mod sqlite;
+#[cfg_attr(not(feature = "store"), path = "no_vault.rs")]
+mod vault;
 #[cfg(feature = "store")]
 mod writer;
 
@@ -19,8 +22,11 @@ use hame_core::machine::Machine;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use rewind::{Rewind, SkippedFile};
+
 use crate::executor::status_of;
 use crate::records::{Records, Shelf};
+use crate::snapshots::Snapshots;
 use crate::{Error, ErrorKind, History, Result, Status, history};
 
 const LONGEST_ID: usize = 200;
@@ -30,6 +36,7 @@ const LONGEST_ID: usize = 200;
 pub struct Store {
     pub(crate) backend: Arc<dyn Backend>,
     folder: Option<Arc<Path>>,
+    vault: Option<Arc<vault::Vault>>,
 }
 
 /// What is known of a session without reading its messages.
@@ -65,6 +72,8 @@ pub(crate) struct Header {
     pub title: String,
     pub context: Value,
     pub workspace: Option<String>,
+    /// What its snapshots leave out, for one that must be taken without its agent.
+    pub hidden: Vec<String>,
     pub origin: Value,
 }
 
@@ -76,6 +85,8 @@ pub(crate) struct State {
     pub journal: Option<Ref>,
     /// The `State` from just before the last turn, to which a rewind goes back.
     pub before_turn: Option<Ref>,
+    /// If the run dies, what changes in the workspace after this time is not its doing. In milliseconds since 1970.
+    pub alive_until: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -155,7 +166,7 @@ impl Drop for Claim {
 impl Store {
     /// Sessions that last as long as the store.
     pub fn memory() -> Self {
-        Self { backend: Arc::new(memory::Memory::default()), folder: None }
+        Self { backend: Arc::new(memory::Memory::default()), folder: None, vault: None }
     }
 
     /// The sessions in this folder, which is made if it is missing. Any number of processes can share it.
@@ -163,7 +174,8 @@ impl Store {
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let unusable = |error| Error::store(format!("{} cannot hold a store: {error}", folder.as_ref().display()));
         let folder = std::path::absolute(&folder).map_err(unusable)?;
-        Ok(Self { backend: Arc::new(sqlite::Sqlite::open(&folder)?), folder: Some(folder.into()) })
+        let backend = Arc::new(sqlite::Sqlite::open(&folder)?);
+        Ok(Self { backend, vault: Some(vault::Vault::new(&folder)), folder: Some(folder.into()) })
     }
 
     /// Where the command line keeps its state: `HAME_HOME`, or else `hame` in the platform's data folder.
@@ -211,7 +223,16 @@ impl Store {
     /// Removes a session, and frees the space that only it used.
     pub async fn delete(&self, id: &str) -> Result<()> {
         let claim = self.claim(id, false).await?;
-        self.backend.delete(&claim.row).await
+        self.backend.delete(&claim.row).await?;
+        match &self.vault {
+            Some(vault) => vault.collect(self).await,
+            None => Ok(()),
+        }
+    }
+
+    /// What takes a session's snapshots, unless the store is in memory.
+    pub(crate) fn snapshots(&self, row: &Row) -> Option<Arc<dyn Snapshots>> {
+        self.vault.as_ref().map(|vault| vault.taker(row.next.writer))
     }
 
     pub(crate) async fn row(&self, id: &str) -> Result<Row> {
@@ -245,7 +266,7 @@ impl Row {
     fn into_info(self) -> SessionInfo {
         let time = |millis| SystemTime::UNIX_EPOCH + Duration::from_millis(millis);
         let (status, turns) = (self.status(), self.state.machine.turns());
-        let Header { created, title, context, workspace, origin } = self.header;
+        let Header { created, title, context, workspace, origin, .. } = self.header;
         let (created, updated, workspace) = (time(created), time(self.updated), workspace.map(PathBuf::from));
         SessionInfo { id: self.id, status, title, turns, created, updated, context, workspace, origin }
     }

@@ -2,12 +2,14 @@
 
 use std::fs;
 
-use hame_snapshot::{Error, Id, LocalStore, Options, skipped, write_out};
+use hame_snapshot::{Error, Id, Live, LocalStore, Options, skipped, write_out};
 
 use crate::world::{World, picture};
 
-fn collect(store: &LocalStore, owner: &str, live: &[Id]) {
-    store.collect(owner, || Ok::<_, Error>(live.to_vec())).unwrap();
+/// Collects as if, of the owners 0 to 5, `gone` no longer existed.
+fn collect(store: &LocalStore, gone: &str, snapshots: &[Id]) {
+    let owners = (0..6).map(|number| number.to_string()).filter(|owner| owner != gone).collect();
+    store.collect(|| Ok::<_, Error>(Live { owners, snapshots: snapshots.to_vec() })).unwrap();
 }
 
 #[test]
@@ -15,18 +17,18 @@ fn collecting_frees_only_what_nobody_needs_and_the_files_shrink() {
     let world = World::new("echo shared > shared");
     let size = || picture(&world.top.path().join("store")).values().map(|(_, bytes)| bytes.len()).sum::<usize>();
     let take = |owner| world.store.take(owner, &world.work, &Options::new()).unwrap();
-    let (owned, first) = (take("stays"), picture(&world.work));
+    let (owned, first) = (take("0"), picture(&world.work));
     world.sh("echo fork > fork");
-    let (live, second) = (take("goes"), picture(&world.work));
+    let (live, second) = (take("1"), picture(&world.work));
     world.sh("head -c 2000000 /dev/urandom > big; sleep 0.1");
-    let dead = take("goes");
+    let dead = take("1");
     assert!(size() > 2_000_000);
 
-    collect(&world.store, "goes", &[live]);
+    collect(&world.store, "1", &[live]);
     assert!(size() < 200_000, "{}", size());
     assert_eq!((world.contents(owned), world.contents(live)), (first, second));
     assert!(skipped(&world.store, dead).is_err());
-    assert!(world.contents(take("later")) == picture(&world.work), "the cache must not vouch for what is gone");
+    assert!(world.contents(take("2")) == picture(&world.work), "the cache must not vouch for what is gone");
 }
 
 #[test]
@@ -45,7 +47,10 @@ fn many_can_open_take_and_collect_at_once() {
                     let copy = top.join(format!("{owner}-{round}"));
                     write_out(&store, store.take(&owner, &work, &Options::new()).unwrap(), &copy).unwrap();
                     assert_eq!(picture(&copy), picture(&work));
-                    collect(&store, &owner, &[]);
+                    let gone = format!("{owner} for a moment");
+                    fs::write(work.join("file"), (round + 1).to_string()).unwrap();
+                    store.take(&gone, &work, &Options::new()).unwrap();
+                    collect(&store, &gone, &[]);
                 }
             });
         }
