@@ -70,7 +70,9 @@ pub(crate) async fn pass(context: Context, work: CallWork) -> Result<Outcome> {
     scope.agent.secrets.scrub_json(&mut stored);
     if let Verdict::Ask(_) = judgement.verdict {
         let digest = judge::digest(tool, &stored, &judgement.facts);
-        if !work.grants.contains(&digest) && shown.is_none_or(|shown| shown.digest != digest) {
+        // The digest is of the redacted arguments, so a grant cannot tell one secret from another.
+        let is_granted = stored == call.arguments && work.grants.contains(&digest);
+        if !is_granted && shown.is_none_or(|shown| shown.digest != digest) {
             return Ok(Box::pin(park(&context, tool, stored, judgement, digest)).await);
         }
     }
