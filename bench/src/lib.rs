@@ -1,1 +1,3 @@
 //! Benchmarks of hame.
+
+pub mod kills;

@@ -1,5 +1,7 @@
 //! Where sessions are kept: in memory, or in SQLite.
 
+#[cfg(feature = "store")]
+mod database;
 mod memory;
 #[cfg(feature = "store")]
 mod owner;

@@ -2,37 +2,23 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use hame_core::Ref;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, params};
 use serde::Serialize;
 
+use super::database::{self, connect, failure};
 use super::owner::Owner;
 use super::writer::{Care, Writer};
 use super::{Backend, Commit, Header, Row, State, busy, not_found, taken};
 use crate::records::{Shelf, damaged, now_millis};
-use crate::{Error, Result, lock};
+use crate::{Result, lock};
 
-/// The version of the tables, and of the JSON of the records and the machine in them.
-const FORMAT: i64 = 1;
-/// "hame" in ASCII.
-const APPLICATION: i64 = 0x6861_6d65;
-const PATIENCE: Duration = Duration::from_secs(60);
 /// A record's row id is its session's key, then this many bits for its number.
 const NUMBER_BITS: u32 = 32;
 
-const TABLES: &str = "
-    CREATE TABLE sessions (
-        key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, owner TEXT,
-        next INTEGER NOT NULL, updated INTEGER NOT NULL, header TEXT NOT NULL, state TEXT NOT NULL);
-    CREATE TABLE records (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
-    -- A fork uses the records of `lender` that are numbered below `below`.
-    CREATE TABLE borrows (
-        session INTEGER NOT NULL, lender INTEGER NOT NULL, below INTEGER NOT NULL,
-        PRIMARY KEY (session, lender)) WITHOUT ROWID;";
 const ROW: &str = "SELECT key, id, owner, next, updated, header, state FROM sessions";
 
 pub(super) struct Sqlite {
@@ -60,20 +46,7 @@ impl Sqlite {
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
         builder.recursive(true).create(folder).map_err(|error| failure(&path, error))?;
-        let began = Instant::now();
-        let connection = loop {
-            match connect(&path).and_then(|mut connection| Ok((prepare(&mut connection)?, connection))) {
-                Ok((None, connection)) => break connection,
-                Ok((Some(problem), _)) => return Err(Error::store(format!("{} {problem}", path.display()))),
-                // Processes that make the file together can deadlock, and SQLite then does not wait by itself.
-                Err(error)
-                    if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && began.elapsed() < PATIENCE =>
-                {
-                    std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
-                }
-                Err(error) => return Err(failure(&path, error)),
-            }
-        };
+        let connection = database::open(&path)?;
         let reader = Mutex::new(connect(&path).map_err(|error| failure(&path, error))?);
         let writer = Writer::start(connection).map_err(|error| failure(&path, error))?;
         Ok(Self { path, reader, writer, owner: Arc::new(Owner::new(folder)) })
@@ -101,57 +74,13 @@ impl Sqlite {
     }
 }
 
-fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    let connection = Connection::open(path)?;
-    connection.busy_timeout(PATIENCE)?;
-    Ok(connection)
-}
-
-/// Makes the tables of a new store. Of a file that must be left alone, it says why.
-fn prepare(connection: &mut Connection) -> rusqlite::Result<Option<String>> {
-    let identity = "SELECT * FROM pragma_application_id, pragma_user_version, (SELECT count(*) FROM sqlite_schema)";
-    let identify = |connection: &Connection| {
-        connection
-            .query_row(identity, [], |row| Ok((row.get::<_, i64>(0)?, row.get::<_, i64>(1)?, row.get::<_, i64>(2)?)))
-    };
-    match identify(connection)? {
-        (APPLICATION, FORMAT, _) => {}
-        (APPLICATION, format, _) if format > FORMAT => {
-            return Ok(Some(format!(
-                "has format {format}, from a newer hame than this, which reads {FORMAT}; upgrade hame"
-            )));
-        }
-        (0, 0, 0) => {
-            connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
-            connection.pragma_update(None, "journal_mode", "WAL")?;
-            let transaction = connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
-            if identify(&transaction)? == (0, 0, 0) {
-                transaction.execute_batch(TABLES)?;
-                transaction.pragma_update(None, "application_id", APPLICATION)?;
-                transaction.pragma_update(None, "user_version", FORMAT)?;
-            }
-            transaction.commit()?;
-        }
-        _ => return Ok(Some("is not a store of hame's, or is damaged; move it away, or use another folder".into())),
-    }
-    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608;")?;
-    Ok(None)
-}
-
-fn failure(path: &Path, error: impl std::fmt::Display) -> Error {
-    let error = error.to_string();
-    let remedy = if error.contains("full") || error.contains("space") {
-        "; free some disk space, then resume"
-    } else if error.contains("malformed") || error.contains("not a database") {
-        "; it is damaged, so restore it from a backup or move it away"
-    } else {
-        ""
-    };
-    Error::store(format!("the store {} failed: {error}{remedy}", path.display()))
-}
-
 fn row_id(record: Ref) -> i64 {
     (record.writer << NUMBER_BITS | record.number) as i64
+}
+
+/// SQLite notices damage to its own structures only.
+fn checksum(body: &[u8]) -> i32 {
+    blake3::hash(body).as_bytes().first_chunk().copied().map_or(0, i32::from_le_bytes)
 }
 
 fn json(value: &impl Serialize) -> String {
@@ -189,10 +118,15 @@ fn insert(connection: &Connection, id: &str, header: Header, state: &State) -> r
 impl Shelf for Sqlite {
     async fn read(&self, record: Ref) -> Result<Arc<[u8]>> {
         let body = self.query(|connection| {
-            let mut select = connection.prepare_cached("SELECT body FROM records WHERE id = ?")?;
-            select.query_row([row_id(record)], |row| Ok(Arc::from(row.get_ref(0)?.as_bytes()?))).optional()
+            let mut select = connection.prepare_cached("SELECT sum, body FROM records WHERE id = ?")?;
+            select
+                .query_row([row_id(record)], |row| {
+                    Ok((row.get::<_, i32>(0)?, Arc::<[u8]>::from(row.get_ref(1)?.as_bytes()?)))
+                })
+                .optional()
         })?;
-        body.ok_or_else(|| damaged(record, "it is missing"))
+        let (sum, body) = body.ok_or_else(|| damaged(record, "it is missing"))?;
+        if sum == checksum(&body) { Ok(body) } else { Err(damaged(record, "it is not what was written")) }
     }
 }
 
@@ -241,9 +175,9 @@ impl Backend for Sqlite {
         let Commit { next, records, state, header, flush } = commit;
         let (state, header) = (json(state), header.map(json));
         self.write(if flush { Care::Flush } else { Care::Usual }, move |connection| {
-            let mut insert = connection.prepare_cached("INSERT INTO records VALUES (?, ?)")?;
+            let mut insert = connection.prepare_cached("INSERT INTO records VALUES (?, ?, ?)")?;
             for (record, body) in records {
-                insert.execute(params![row_id(record), &*body])?;
+                insert.execute(params![row_id(record), checksum(&body), &*body])?;
             }
             let update =
                 "UPDATE sessions SET next = ?, updated = ?, state = ?, header = coalesce(?, header) WHERE key = ?";
