@@ -46,3 +46,8 @@ pub async fn inspect(agent: &Agent) -> Result<(Vec<ToolInfo>, Vec<String>)> {
     });
     Ok((tools, notices.collect()))
 }
+
+/// `text` without the values of the agent's secrets.
+pub fn redact(agent: &Agent, text: &str) -> Result<String> {
+    Ok(agent.assembly()?.secrets.redact(text).into_owned())
+}

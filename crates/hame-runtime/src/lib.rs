@@ -5,6 +5,8 @@
 mod agent;
 mod assembly;
 mod call_context;
+#[cfg(feature = "config")]
+pub mod config;
 pub mod driver;
 mod error;
 mod event;

@@ -1,0 +1,75 @@
+//! The commands, one a file. Each has `Args` for clap and a `run` that gives the exit code.
+
+mod approve;
+mod chat;
+mod completions;
+mod demo;
+mod deny;
+mod fork;
+mod init;
+mod replay;
+mod resume;
+mod run;
+mod schema;
+mod sessions;
+mod show;
+mod tools;
+mod trust;
+
+use crate::exit::Exit;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run one turn
+    Run(run::Args),
+    /// Run many turns at a terminal
+    Chat(chat::Args),
+    /// Repair a bundled failing test in a temporary folder, with a scripted model and no key
+    Demo(demo::Args),
+    /// Finish a turn that a crash, a cancel, a failure or a limit cut short
+    Resume(resume::Args),
+    /// Let a waiting call run, and go on
+    Approve(approve::Args),
+    /// Block a waiting call, and go on
+    Deny(deny::Args),
+    /// List sessions, or delete some
+    Sessions(sessions::Args),
+    /// Print a session whole, with uncut results
+    Show(show::Args),
+    /// Branch a session
+    Fork(fork::Args),
+    /// Run a session's record again offline, and name the calls that a config would decide differently
+    Replay(replay::Args),
+    /// List the tools, with their risk, verdict and token cost
+    Tools(tools::Args),
+    /// Write a hame.toml to start from
+    Init(init::Args),
+    /// Trust ./hame.toml as it is now
+    Trust(trust::Args),
+    /// Print the JSON Schema of hame.toml
+    Schema,
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
+
+impl Command {
+    pub async fn run(self) -> Exit {
+        match self {
+            Self::Run(args) => run::run(args).await,
+            Self::Chat(args) => chat::run(args).await,
+            Self::Demo(args) => demo::run(args).await,
+            Self::Resume(args) => resume::run(args).await,
+            Self::Approve(args) => approve::run(args).await,
+            Self::Deny(args) => deny::run(args).await,
+            Self::Sessions(args) => sessions::run(args).await,
+            Self::Show(args) => show::run(args).await,
+            Self::Fork(args) => fork::run(args).await,
+            Self::Replay(args) => replay::run(args).await,
+            Self::Tools(args) => tools::run(args).await,
+            Self::Init(args) => init::run(args),
+            Self::Trust(args) => trust::run(args),
+            Self::Schema => schema::run(),
+            Self::Completions(args) => completions::run(args),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! `hame replay`: a session's record as a test of a config's rules.
+
+use crate::exit::{self, Exit};
+use crate::setup::{self, ConfigArgs, Origin};
+use crate::terminal::call::in_full;
+use crate::terminal::streams::print;
+use crate::terminal::visible::{json_line, one_line};
+use crate::turn::count;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// Print one JSON object for each call that would be decided differently
+    #[arg(long)]
+    json: bool,
+    /// The session
+    id: String,
+}
+
+pub async fn run(args: Args) -> Exit {
+    let store = setup::store()?;
+    let (config, _) = args.config.choose(Origin::of(&store.info(&args.id).await?)?.as_ref())?;
+    // No file is touched, so the session's workspace need not exist any more.
+    let agent = config.with_workspace(std::env::temp_dir()).agent()?.store(store);
+    let replay = agent.session().existing(&args.id).open().await?.replay().await?;
+    for difference in &replay.differences {
+        if args.json {
+            print(json_line(difference))?;
+            continue;
+        }
+        let (call, why) = (one_line(&difference.call, 64), one_line(difference.now.reason(), 1000));
+        print(format_args!("{call}: was {}, now {}: {why}", difference.recorded.name(), difference.now.name()))?;
+        print(in_full(&difference.tool, &difference.arguments, None))?;
+    }
+    if !args.json {
+        let calls = count(replay.calls as u64, "call");
+        print(format_args!("Replayed {calls}; {} would be decided differently.", replay.differences.len()))?;
+    }
+    Ok(if replay.differences.is_empty() { exit::OK } else { exit::FAILED })
+}

@@ -1,0 +1,18 @@
+//! `hame resume`: goes on with a turn that stopped short. It approves nothing.
+
+use hame_runtime::Session;
+
+use crate::exit::Exit;
+use crate::turn::{Needs, TurnArgs};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    turn: TurnArgs,
+    /// The session
+    id: String,
+}
+
+pub async fn run(args: Args) -> Exit {
+    args.turn.run(&args.id, Needs::StoredSession, Session::resume).await
+}

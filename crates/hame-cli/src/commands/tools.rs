@@ -1,0 +1,49 @@
+//! `hame tools`: what the model is offered, and what the rules say of each tool.
+
+use hame_runtime::{ToolInfo, driver};
+
+use crate::exit::{self, Exit};
+use crate::setup::ConfigArgs;
+use crate::terminal::streams::{print, print_table, tell, tell_note};
+use crate::terminal::visible::{json_line, one_line};
+use crate::turn::count;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// Print one JSON object for each tool
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args) -> Exit {
+    let agent = args.config.load()?.agent()?;
+    let inspected = driver::inspect(&agent).await;
+    agent.close().await;
+    let (tools, notices) = inspected?;
+    notices.iter().for_each(|notice| tell_note(notice));
+    if args.json {
+        tools.iter().try_for_each(|tool| print(json_line(tool)))?;
+    } else if tools.is_empty() {
+        tell("This agent has no tools. A [sandbox] table brings the shell and the file tools.");
+    } else {
+        print_table(["TOOL", "SOURCE", "RISK", "VERDICT", "TOKENS", "WHY"], tools.iter().map(row).collect())?;
+        let (deferred, offered): (Vec<_>, Vec<_>) = tools.iter().partition(|tool| tool.deferred);
+        let tokens: u64 = offered.iter().map(|tool| tool.tokens).sum();
+        let later =
+            if deferred.is_empty() { "" } else { " Those in brackets count only once they are needed or found." };
+        tell(format_args!(
+            "About {tokens} tokens of each request go to {}.{later}",
+            count(offered.len() as u64, "tool")
+        ));
+    }
+    Ok(exit::OK)
+}
+
+fn row(tool: &ToolInfo) -> [String; 6] {
+    let tokens = if tool.deferred { format!("({})", tool.tokens) } else { tool.tokens.to_string() };
+    let (name, source, why) =
+        (one_line(&tool.name, 64), one_line(&tool.source, 40), one_line(tool.verdict.reason(), 400));
+    [name, source, tool.risk.to_string(), tool.verdict.name().into(), tokens, why]
+}
