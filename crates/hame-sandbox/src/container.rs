@@ -25,8 +25,17 @@ impl ContainerSandbox {
 
 #[async_trait]
 impl Sandbox for ContainerSandbox {
-    async fn start(&self, _: &Needs) -> Result<Box<dyn Workspace>, SandboxError> {
-        Err(SandboxError::new(format!("this build cannot start a container of {}", self.image)))
+    async fn start(&self, needs: &Needs) -> Result<Box<dyn Workspace>, SandboxError> {
+        #[cfg(helper)]
+        return crate::linux::container::start(&self.image, &self.settings, needs).await;
+        #[cfg(not(helper))]
+        {
+            let _ = needs;
+            Err(SandboxError::new(format!(
+                "a container of {} needs hame and the engine on the same 64-bit Linux; use kind = \"local\"",
+                self.image
+            )))
+        }
     }
 
     fn traits(&self) -> Traits {

@@ -1,6 +1,6 @@
 //! The entries of `network`: how they are spelt, and what each one lets through.
 
-#![allow(dead_code, reason = "only the proxy matches hosts")]
+#![cfg_attr(not(helper), allow(dead_code, reason = "only the proxy matches hosts"))]
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

@@ -4,13 +4,23 @@
 
 #[cfg(feature = "local")]
 mod container;
+#[cfg(feature = "local")]
+mod diagnosis;
 mod files;
 pub mod host;
 mod hosts;
 mod interface;
+#[cfg(helper)]
+mod linux;
 #[cfg(feature = "local")]
 mod local;
+#[cfg(all(feature = "local", any(target_os = "macos", all(helper, test))))]
+mod macos;
 mod outside;
+#[cfg(all(feature = "local", any(helper, target_os = "macos")))]
+mod policy;
+#[cfg(all(feature = "local", any(helper, target_os = "macos")))]
+mod proxy;
 mod running;
 mod settings;
 mod shell_files;
@@ -18,6 +28,8 @@ mod unconfined;
 
 #[cfg(feature = "local")]
 pub use container::ContainerSandbox;
+#[cfg(feature = "local")]
+pub use diagnosis::{Diagnosis, Finding, diagnose};
 pub use hosts::{check_network_entry, check_secret_host};
 pub use interface::{
     Access, Command, Ending, Entry, EntryKind, Grants, Needs, Process, Sandbox, SandboxError, Stream, Traits, Workspace,

@@ -45,6 +45,11 @@ impl Outside {
         }
     }
 
+    #[cfg(helper)]
+    pub fn all(&self) -> &Variables {
+        &self.0
+    }
+
     /// Those of `names` that are set.
     pub fn pick(&self, names: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Variables {
         let found = names.into_iter().filter_map(|name| self.0.get_key_value(name.as_ref()));

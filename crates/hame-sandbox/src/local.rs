@@ -24,8 +24,19 @@ impl LocalSandbox {
 
 #[async_trait]
 impl Sandbox for LocalSandbox {
-    async fn start(&self, _: &Needs) -> Result<Box<dyn Workspace>, SandboxError> {
-        Err(SandboxError::new("this build has no local sandbox; use kind = \"unconfined\""))
+    async fn start(&self, needs: &Needs) -> Result<Box<dyn Workspace>, SandboxError> {
+        #[cfg(helper)]
+        return Ok(crate::linux::start(&self.settings, needs).await?.0);
+        #[cfg(target_os = "macos")]
+        return crate::macos::start(&self.settings, needs, crate::macos::SANDBOX_EXEC.as_ref());
+        #[cfg(not(any(helper, target_os = "macos")))]
+        {
+            let _ = needs;
+            let (system, machine) = (std::env::consts::OS, std::env::consts::ARCH);
+            Err(SandboxError::new(format!(
+                "there is no local sandbox for {system} on {machine}; run hame on 64-bit Linux (WSL 2 will do) or macOS"
+            )))
+        }
     }
 
     fn traits(&self) -> Traits {

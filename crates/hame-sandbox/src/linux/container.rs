@@ -1,0 +1,219 @@
+//! A container whose first process is the helper, so that commands, files and the proxy work as in a local sandbox.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tempfile::TempDir;
+use tokio::net::UnixListener;
+use tokio::process::Command;
+
+use super::channel::Channel;
+use super::confined::{Confined, Mounts};
+use super::link::Link;
+use super::plan::{self, OWN_FOLDER, Plan};
+use super::{PROXY_PORT, cannot_start, embedded, ownership_notice};
+use crate::outside::Outside;
+use crate::policy::{Cover, Guard, Policy, Programs, Region, Scope, real};
+use crate::proxy::Proxy;
+use crate::settings::Settings;
+use crate::{Needs, SandboxError, Workspace};
+
+/// Long enough to pull a large image.
+const START_TIME: Duration = Duration::from_secs(900);
+
+/// Names the engine's program, where it should not be the first that answers.
+const ENGINE_VARIABLE: &str = "HAME_CONTAINER_ENGINE";
+
+/// All that it takes to start the container, once or again.
+pub(super) struct Container {
+    engine: PathBuf,
+    options: Vec<String>,
+    image: String,
+    regions: BTreeMap<PathBuf, Region>,
+    plan: Plan,
+    proxy: Arc<Proxy>,
+    outside: Outside,
+    scratch: TempDir,
+}
+
+pub(crate) async fn start(image: &str, settings: &Settings, needs: &Needs) -> Result<Box<dyn Workspace>, SandboxError> {
+    if image.is_empty() || image.starts_with('-') {
+        return Err(SandboxError::new("kind = \"container\" needs an `image`, such as \"python:3.13\""));
+    }
+    let mut policy = Policy::new(settings, needs, Programs::Image)?;
+    let engine = engine(&policy.outside).await.map_err(SandboxError::new)?;
+    let scratch = tempfile::Builder::new().prefix("hame-").tempdir().map_err(cannot_start)?;
+    let home = real(scratch.path()).join("home");
+    policy.home.build_in(&home, &mut policy.layout).and_then(|()| furnish(scratch.path())).map_err(cannot_start)?;
+    policy.layout.hollow_out();
+
+    let port = policy.proxy.is_needed().then_some(PROXY_PORT);
+    let mut plan = super::plan(settings, &policy.layout, policy.variables(&home, port));
+    plan.proxy_port = port.unwrap_or(0);
+    let container = Container {
+        options: options(&engine, settings, &policy),
+        engine,
+        image: image.to_owned(),
+        regions: policy.layout.regions.clone(),
+        plan,
+        proxy: Arc::new(policy.proxy),
+        outside: policy.outside,
+        scratch,
+    };
+    let notice = ownership_notice(&policy.layout.root);
+    let guard = Guard::new(policy.layout, policy.facts);
+    let link = container.run(&guard).await?;
+    Ok(Box::new(Confined::new(link, guard, Mounts::Restart(Box::new(container)), notice)))
+}
+
+/// Docker if its daemon answers, or else Podman. The error has the remedy.
+pub(crate) async fn engine(outside: &Outside) -> Result<PathBuf, String> {
+    let find = |name: &OsStr| {
+        let folders = std::env::split_paths(outside.get("PATH").unwrap_or("/usr/local/bin:/usr/bin".as_ref()));
+        folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join(name)).find(|path| path.is_file())
+    };
+    if let Some(name) = outside.get(ENGINE_VARIABLE) {
+        return find(name).ok_or(format!("{ENGINE_VARIABLE} names {}, which is not on PATH", name.display()));
+    }
+    match (find("docker".as_ref()), find("podman".as_ref())) {
+        (Some(docker), Some(podman)) => {
+            let mut version = Command::new(&docker);
+            version.arg("version").env_clear().envs(outside.all()).stdin(Stdio::null()).kill_on_drop(true);
+            let answer = tokio::time::timeout(Duration::from_secs(5), version.output()).await;
+            let is_docker = |printed: &[u8]| !String::from_utf8_lossy(printed).contains("Podman");
+            Ok(if matches!(answer, Ok(Ok(output)) if output.status.success() && is_docker(&output.stdout)) {
+                docker
+            } else {
+                podman
+            })
+        }
+        (docker, podman) => docker.or(podman).ok_or("neither `docker` nor `podman` is on PATH; install one".to_owned()),
+    }
+}
+
+/// Makes the folder that becomes hame's own inside, and what covers hidden paths.
+fn furnish(scratch: &Path) -> io::Result<()> {
+    fs::create_dir(scratch.join("own"))?;
+    embedded::write_to(&scratch.join("own/helper"))?;
+    fs::DirBuilder::new().mode(0o400).create(scratch.join("hidden-folder"))?;
+    File::options().write(true).create_new(true).mode(0o000).open(scratch.join("hidden-file")).map(drop)
+}
+
+fn options(engine: &Path, settings: &Settings, policy: &Policy) -> Vec<String> {
+    let fixed =
+        "run --rm --cap-drop=ALL --security-opt=no-new-privileges --security-opt=label=disable --no-healthcheck";
+    let mut options: Vec<_> = fixed.split(' ').map(String::from).collect();
+    options.extend(["--label=hame=sandbox".to_owned(), format!("--entrypoint={OWN_FOLDER}/helper")]);
+    let (user, group) = (rustix::process::geteuid(), rustix::process::getegid());
+    let podman = engine.file_name().is_some_and(|name| name.to_string_lossy().contains("podman"));
+    if podman {
+        options.push("--http-proxy=false".into());
+        options.extend((!user.is_root()).then(|| "--userns=keep-id".into()));
+    }
+    // Under rootless Docker, the container's root is the user.
+    let rootless =
+        !podman && policy.outside.get("DOCKER_HOST").is_some_and(|host| host.to_string_lossy().contains("/run/user/"));
+    options.push(if rootless { "--user=0:0".into() } else { format!("--user={}:{}", user.as_raw(), group.as_raw()) });
+    options.extend((!policy.proxy.is_open()).then(|| "--network=none".into()));
+    // The watchdog acts first, and can say why. These are the hard limits behind it.
+    options.extend(
+        settings.memory_mb.map(|megabytes| format!("--memory={}m", megabytes.saturating_add(megabytes / 4 + 64))),
+    );
+    options.extend(settings.processes.map(|count| format!("--pids-limit={}", u64::from(count) + 8)));
+    options
+}
+
+impl Container {
+    pub async fn restart(&self, guard: &Guard) -> Result<Link, SandboxError> {
+        guard.uncover();
+        guard.facts.add(
+            "The container was restarted to cover a protected or hidden file that had changed. \
+             Background processes, and files outside the workspace and the home folder, are gone.",
+        );
+        self.run(guard).await
+    }
+
+    async fn run(&self, guard: &Guard) -> Result<Link, SandboxError> {
+        let due = guard.inspect(Scope::All);
+        let own = File::open(self.scratch.path().join("own")).map_err(cannot_start)?;
+        // The real path may be too long for a socket's address.
+        let socket = format!("/proc/self/fd/{}/socket", own.as_raw_fd());
+        let _ = fs::remove_file(&socket);
+        let listener = UnixListener::bind(&socket).map_err(cannot_start)?;
+
+        let mut command = Command::new(&self.engine);
+        command.args(&self.options).args(self.mounts(due.covers.iter()));
+        command.args([&self.image, plan::CONTAINER, &format!("{OWN_FOLDER}/socket")]);
+        // In a group of its own, so that Ctrl-C does not keep it from removing the container.
+        command.env_clear().envs(self.outside.all()).current_dir("/").process_group(0);
+        let mut complaints = tempfile::tempfile().map_err(cannot_start)?;
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(complaints.try_clone().map_err(cannot_start)?);
+        let mut engine = command.spawn().map_err(cannot_start)?;
+
+        let (helper, _) = tokio::select! {
+            accepted = listener.accept() => accepted.map_err(cannot_start)?,
+            _ = tokio::time::timeout(START_TIME, engine.wait()) => {
+                let _ = (engine.start_kill(), io::Seek::rewind(&mut complaints));
+                let said = io::read_to_string(complaints).unwrap_or_default();
+                let last: Vec<_> = said.lines().rev().take(3).collect();
+                return Err(SandboxError::new(format!(
+                    "{} could not start a container of {}; check `image`, and that the engine runs on this machine: {}",
+                    self.engine.display(),
+                    self.image,
+                    last.into_iter().rev().collect::<Vec<_>>().join(" ")
+                )));
+            }
+        };
+        let helper = fs::remove_file(&socket).and_then(|()| Channel::new(helper.into_std()?)).map_err(cannot_start)?;
+        let link = Link::establish(helper, &self.plan, &self.proxy, None).await?;
+        guard.covered(due);
+        Ok(link)
+    }
+
+    fn mounts<'a>(&self, covers: impl Iterator<Item = &'a (PathBuf, Cover)>) -> Vec<OsString> {
+        let scratch = self.scratch.path();
+        // For each path inside, its source and whether it is read-only. No source is an empty folder.
+        let mut mounts = BTreeMap::from([(PathBuf::from(OWN_FOLDER), (Some(scratch.join("own")), true))]);
+        for (path, region) in &self.regions {
+            mounts.insert(path.clone(), ((*region != Region::Empty).then(|| path.clone()), *region == Region::Read));
+        }
+        // An engine follows a link that it is asked to mount. Where it leads has a cover of its own.
+        for (path, cover) in covers.filter(|(path, _)| !path.is_symlink()) {
+            let masks = |(source, _): &(Option<PathBuf>, bool)| *source == Some(scratch.join("hidden-folder"));
+            if path.ancestors().filter_map(|above| mounts.get(above)).any(masks) {
+                continue;
+            }
+            let mask = scratch.join(if path.is_dir() { "hidden-folder" } else { "hidden-file" });
+            let read_only =
+                path.ancestors().find_map(|above| mounts.get(above)).is_some_and(|(_, read_only)| *read_only);
+            let source = if *cover == Cover::Hide { mask } else { path.clone() };
+            mounts.insert(path.clone(), (Some(source), read_only || *cover != Cover::Pin));
+        }
+        let option = |(target, (source, read_only)): (PathBuf, (Option<PathBuf>, bool))| {
+            let mut option = OsString::from(if source.is_some() { "--mount=type=bind" } else { "--mount=type=tmpfs" });
+            source.iter().for_each(|source| add_field(&mut option, "source", source));
+            add_field(&mut option, "target", &target);
+            option.push(if read_only { ",readonly" } else { "" });
+            option
+        };
+        mounts.into_iter().map(option).collect()
+    }
+}
+
+/// Engines read a mount as a line of CSV, and a path may hold commas and quotes.
+fn add_field(option: &mut OsString, name: &str, path: &Path) {
+    let path = path.to_string_lossy();
+    option.push(if path.contains([',', '"', '\n']) {
+        format!(",\"{name}={}\"", path.replace('"', "\"\""))
+    } else {
+        format!(",{name}={path}")
+    });
+}

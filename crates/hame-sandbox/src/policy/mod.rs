@@ -1,0 +1,70 @@
+//! What a sandbox may see and do, worked out once for whichever mechanism then enforces it.
+
+mod authorities;
+mod carried;
+mod facts;
+mod git;
+mod guard;
+mod home;
+mod layout;
+mod quarantine;
+
+pub(crate) use facts::Facts;
+pub(crate) use guard::{Cover, Guard, Scope};
+pub(crate) use home::Home;
+pub(crate) use layout::{Layout, Region, real};
+
+use crate::outside::{Outside, Variables};
+use crate::proxy::Proxy;
+use crate::settings::Settings;
+use crate::{Needs, SandboxError};
+
+/// Whose programs run inside.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Programs {
+    Host,
+    #[cfg_attr(not(helper), allow(dead_code, reason = "containers need the helper"))]
+    Image,
+}
+
+pub(crate) struct Policy {
+    pub outside: Outside,
+    pub layout: Layout,
+    pub home: Home,
+    pub proxy: Proxy,
+    pub facts: Facts,
+    /// The variables named in `env`.
+    passed: Variables,
+}
+
+impl Policy {
+    pub fn new(settings: &Settings, needs: &Needs, programs: Programs) -> Result<Self, SandboxError> {
+        let (outside, facts) = (settings.outside(), Facts::default());
+        let grants = settings.grants(needs)?;
+        if settings.memory_mb == Some(0) || settings.processes == Some(0) {
+            return Err(SandboxError::new("`memory_mb` and `processes` must be above 0; leave one out for no limit"));
+        }
+        let layout = Layout::new(settings, needs, &outside)?;
+        let table = if needs.grants.is_some() { "this tool's own table" } else { "[sandbox]" };
+        let proxy = Proxy::new(grants, table, &outside, facts.clone())?;
+        let home = Home::new(&outside, &layout, needs, programs, proxy.authority());
+        Ok(Self { passed: outside.pick(&grants.env), outside, layout, home, proxy, facts })
+    }
+
+    /// The whole environment of a command, given where its home is and on which port it finds the proxy.
+    pub fn variables(&self, home: &std::path::Path, proxy_port: Option<u16>) -> Variables {
+        let mut variables = self.outside.basics();
+        if rustix::process::geteuid().is_root() {
+            // Root's tar gives files to their archived owners, which takes a capability.
+            variables.insert("TAR_OPTIONS".into(), "--no-same-owner".into());
+        }
+        variables.extend(self.home.variables(home));
+        variables.extend(self.passed.clone());
+        // Last, since the host's own proxy and certificate settings would not work inside.
+        variables.extend(proxy_port.into_iter().flat_map(|port| self.proxy.variables(port)));
+        if self.proxy.authority().is_some() {
+            variables.extend(authorities::variables(home));
+        }
+        variables
+    }
+}
