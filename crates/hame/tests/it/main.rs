@@ -1,0 +1,9 @@
+//! Tests of the public API, with scripted models.
+
+mod approval;
+mod compaction;
+mod function_tools;
+mod hooks;
+mod scripts;
+mod sessions;
+mod subagents;
