@@ -11,7 +11,8 @@ use syn::{Attribute, Error, Expr, ExprLit, FnArg, ItemFn, Lit, LitInt, LitStr, M
 ///
 /// The doc comment is the description, and the parameters are the schema; they can have doc comments too. A parameter
 /// of type `Context` or `State<T>` is filled in by hame, and the model does not see it. The function can be async, and
-/// can return anything that serialises, an `Output`, or a `Result` of either. It stays callable as `NAME::call`.
+/// can return anything that serialises, an `Output`, or a `Result` of either. `NAME()` gives the `Tool`, and `NAME::call`
+/// is the function as it was written.
 ///
 /// Options: `risk = "read" | "write" | "irreversible"` (default `write`), `name = "…"` and `seconds = N`.
 #[proc_macro_attribute]
@@ -76,32 +77,31 @@ fn expand(options: Options, mut function: ItemFn) -> syn::Result<TokenStream> {
     let (name, settings) = (options.name.unwrap_or_else(|| ident.unraw().to_string()), options.settings);
     function.sig.ident = syn::Ident::new("call", ident.span());
     Ok(quote! {
-        #[doc = #description]
-        #[allow(non_camel_case_types)]
-        #[derive(Clone, Copy, Debug)]
-        #visibility struct #ident;
+        // A type with braces shares its name with the function below, and takes none from variables.
+        #[doc(hidden)]
+        #[allow(non_camel_case_types, dead_code)]
+        #visibility struct #ident {}
 
         impl #ident {
             #function
         }
 
-        impl ::std::convert::From<#ident> for ::hame::Tool {
-            #[allow(unused_imports, unused_variables)]
-            fn from(_: #ident) -> Self {
-                use ::hame::__expansion::{ReturnsResult as _, ReturnsValue as _};
+        #[doc = #description]
+        #[allow(unused_imports, unused_variables)]
+        #visibility fn #ident() -> ::hame::Tool {
+            use ::hame::__expansion::{ReturnsResult as _, ReturnsValue as _};
 
-                #[derive(::hame::__expansion::serde::Deserialize, ::hame::__expansion::schemars::JsonSchema)]
-                #[serde(crate = "::hame::__expansion::serde", deny_unknown_fields)]
-                #[schemars(crate = "::hame::__expansion::schemars")]
-                struct HameArguments { #(#fields),* }
+            #[derive(::hame::__expansion::serde::Deserialize, ::hame::__expansion::schemars::JsonSchema)]
+            #[serde(crate = "::hame::__expansion::serde", deny_unknown_fields)]
+            #[schemars(crate = "::hame::__expansion::schemars")]
+            struct HameArguments { #(#fields),* }
 
-                ::hame::Tool::new(#name, #description, |hame_context: ::hame::Context, hame_arguments: HameArguments| async move {
-                    #(let #names = #values;)*
-                    let hame_returned = #call;
-                    (&hame_returned).returned().settle(hame_returned)
-                })
-                #settings
-            }
+            let hame_run = |hame_context: ::hame::Context, hame_arguments: HameArguments| async move {
+                #(let #names = #values;)*
+                let hame_returned = #call;
+                (&hame_returned).returned().settle(hame_returned)
+            };
+            ::hame::Tool::new(#name, #description, hame_run) #settings
         }
     })
 }

@@ -156,6 +156,13 @@ impl Tool {
     }
 }
 
+/// `#[hame::tool]` makes a function of this shape.
+impl<F: FnOnce() -> Self> From<F> for Tool {
+    fn from(make: F) -> Self {
+        make()
+    }
+}
+
 impl fmt::Debug for Tool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tool").field("name", &self.name()).field("risk", &self.risk).finish_non_exhaustive()

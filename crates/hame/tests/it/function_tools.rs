@@ -66,7 +66,7 @@ async fn a_function_gets_arguments_context_and_state_and_only_the_arguments_are_
 
 #[tokio::test]
 async fn a_tool_that_panics_or_hangs_costs_one_call() {
-    let harness = Harness::new().tool(quotient).tool(Tool::from(hang).timeout(Duration::from_millis(20)));
+    let harness = Harness::new().tool(quotient).tool(hang().timeout(Duration::from_millis(20)));
     let divide = |b| Reply::call("divide", json!({ "a": 6, "b": b }));
     let (agent, model) = agent(harness, [divide(0), call("hang"), divide(3)]);
     agent.run("go").await.unwrap();
