@@ -5,10 +5,12 @@ mod chat;
 mod completions;
 mod demo;
 mod deny;
+mod files;
 mod fork;
 mod init;
 mod replay;
 mod resume;
+mod rewind;
 mod run;
 mod schema;
 mod sessions;
@@ -38,6 +40,10 @@ pub enum Command {
     Show(show::Args),
     /// Branch a session
     Fork(fork::Args),
+    /// Take back a session's last turn, its file changes included
+    Rewind(rewind::Args),
+    /// Write a session's last workspace snapshot into a new folder
+    Files(files::Args),
     /// Run a session's record again offline, and name the calls that a config would decide differently
     Replay(replay::Args),
     /// List the tools, with their risk, verdict and token cost
@@ -64,6 +70,8 @@ impl Command {
             Self::Sessions(args) => sessions::run(args).await,
             Self::Show(args) => show::run(args).await,
             Self::Fork(args) => fork::run(args).await,
+            Self::Rewind(args) => rewind::run(args).await,
+            Self::Files(args) => files::run(args).await,
             Self::Replay(args) => replay::run(args).await,
             Self::Tools(args) => tools::run(args).await,
             Self::Init(args) => init::run(args),
