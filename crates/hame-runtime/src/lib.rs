@@ -33,6 +33,8 @@ mod studio;
 mod text;
 mod tool;
 mod tools;
+#[cfg(feature = "traces")]
+mod traces;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, MutexGuard, PoisonError};

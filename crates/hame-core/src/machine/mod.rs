@@ -161,6 +161,11 @@ impl Machine {
         self.turn.number
     }
 
+    /// The latest stretch of the last turn.
+    pub fn stretch(&self) -> Stretch {
+        self.turn.stretch()
+    }
+
     /// The model's replies in the last turn, subagents' included.
     pub fn steps(&self) -> u64 {
         self.turn.steps

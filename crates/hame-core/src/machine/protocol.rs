@@ -67,6 +67,7 @@ pub struct Ticket(pub u64);
 
 /// What the driver must do, once the input that caused it is stored.
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "an effect is moved once, and a box would cost an allocation a step")]
 pub enum Effect {
     /// Do this, side by side with other work, and report with [`Input::Done`].
     Start(Ticket, Work),
@@ -241,6 +242,16 @@ pub struct ThreadView {
     pub agent: Option<String>,
     pub briefing: Option<Ref>,
     pub transcript: Transcript,
+    #[serde(default)]
+    pub stretch: Stretch,
+}
+
+/// A turn's run from its prompt, or from where it went on, to its next stop. Traces are named after it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stretch {
+    pub turn: u64,
+    pub turn_began: u64,
+    pub began: u64,
 }
 
 /// A conversation: a chain of stored links that ends at `head`, then the pieces that no link holds yet.

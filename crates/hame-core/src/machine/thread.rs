@@ -77,7 +77,7 @@ impl Thread {
 
     pub fn view(&self, turn: &Turn) -> ThreadView {
         let (agent, transcript) = (self.agent.clone(), self.transcript.clone());
-        ThreadView { id: self.id, agent, briefing: turn.briefing, transcript }
+        ThreadView { id: self.id, agent, briefing: turn.briefing, transcript, stretch: turn.stretch() }
     }
 
     pub fn answer(&self) -> Option<Ref> {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Limit, Note, Outcome, Plan, Spent, Stop, Text, Ticket, Work};
+use super::{Effect, Limit, Note, Outcome, Plan, Spent, Stop, Stretch, Text, Ticket, Work};
 use crate::{Ref, Risk};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub(super) struct Turn {
     /// What counts against the limits. It starts afresh when a turn goes on after reaching one.
     pub counted: Counted,
     now: u64,
+    began: u64,
+    went_on: u64,
     tickets: u64,
 
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,7 +81,7 @@ impl Turn {
     }
 
     pub fn begin(&mut self, prompt: Ref, plan: Plan) {
-        self.number += 1;
+        (self.number, self.began) = (self.number + 1, self.now);
         self.inbox = VecDeque::from([prompt]);
         (self.steps, self.spent, self.counted) = Default::default();
         self.spans.clear();
@@ -91,9 +93,13 @@ impl Turn {
         if matches!(self.stop, Some(Stop::Limit(_))) {
             self.counted = Counted::default();
         }
-        self.counted.misfits = 0;
+        (self.counted.misfits, self.went_on) = (0, self.now);
         (self.plan, self.stop, self.halt, self.prepared) = (plan, None, None, false);
         self.snapshot_tried = self.span_start.is_some();
+    }
+
+    pub fn stretch(&self) -> Stretch {
+        Stretch { turn: self.number, turn_began: self.began, began: self.went_on }
     }
 
     pub fn start(&mut self, work: Work) -> Ticket {

@@ -81,10 +81,24 @@ impl Executor {
     ///
     /// An error means that the store failed, and that the work must count as lost.
     pub async fn perform(&self, work: Work, events: &Events) -> Result<Outcome> {
-        match self.dispatch(work, events).await {
-            Err(error) if error.kind() != ErrorKind::Store => Ok(self.failure(Fault::Lasting, &error.to_string())),
-            outcome => outcome,
+        #[cfg(feature = "traces")]
+        let span = crate::traces::start(&work);
+        let outcome = match self.dispatch(work, events).await {
+            Err(error) if error.kind() != ErrorKind::Store => self.failure(Fault::Lasting, &error.to_string()),
+            outcome => outcome?,
+        };
+        #[cfg(feature = "traces")]
+        if let Some(span) = span {
+            Box::pin(span.end(&self.scope, &outcome)).await;
         }
+        Ok(outcome)
+    }
+
+    /// For a driver to call each time a turn stops.
+    #[cfg_attr(not(feature = "traces"), allow(unused_variables))]
+    pub fn stopped(&self, machine: &hame_core::machine::Machine) {
+        #[cfg(feature = "traces")]
+        crate::traces::end_turn(&self.scope, machine);
     }
 
     async fn dispatch(&self, work: Work, events: &Events) -> Result<Outcome> {
@@ -168,6 +182,11 @@ impl Scope {
 
     fn state_folders(&self) -> impl Iterator<Item = PathBuf> {
         crate::Store::default_folder().ok().into_iter().chain(self.agent.store.folder().map(Path::to_owned))
+    }
+
+    #[cfg(feature = "traces")]
+    pub async fn knows_tool(&self, name: &str) -> bool {
+        self.toolbox.lock().await.as_ref().is_some_and(|toolbox| toolbox.find(None, name).is_some())
     }
 
     /// The session's tools. The first call asks the sources, and so does one after a source has changed.

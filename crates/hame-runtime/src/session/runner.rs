@@ -244,7 +244,11 @@ impl Runner {
         state.machine.admits(&input).map_err(refused)?;
         state.journal = Some(records.put(&JournalEntry { previous: state.journal, now, input: &input }));
         self.acting.take_if(|acting| matches!(input, Input::Done { ticket, .. } if ticket == *acting));
+        let was_running = state.machine.is_running();
         let effects = state.machine.step(now, input).map_err(refused)?;
+        if was_running && !state.machine.is_running() {
+            self.executor.stopped(&state.machine);
+        }
         if effects.contains(&Effect::Abort) {
             self.in_flight.clear();
             self.acting = None;
