@@ -1,6 +1,7 @@
 //! Tests of the public API, with scripted models.
 
 mod approval;
+mod builtin_tools;
 mod compaction;
 mod function_tools;
 mod hooks;

@@ -48,6 +48,10 @@ impl<'a> Target<'a> {
         }
     }
 
+    pub async fn is_outside(&self) -> bool {
+        self.workspace.resolve(self.path).await.is_ok_and(|resolved| !resolved.starts_with(self.workspace.root()))
+    }
+
     pub fn too_large(&self) -> anyhow::Error {
         let limit = size::describe(MAX_FILE);
         anyhow!("{} is too large: the file tools change files of up to {limit}; use the shell", self.path.display())
@@ -55,12 +59,9 @@ impl<'a> Target<'a> {
 
     pub async fn explain(&self, verb: &str, error: io::Error) -> anyhow::Error {
         let (path, root) = (self.path.display(), self.workspace.root());
-        let resolved = self.workspace.resolve(self.path).await;
         let advice = match error.kind() {
             ErrorKind::IsADirectory => return anyhow!("{path} is a folder; list_files shows what it holds"),
-            _ if resolved.is_ok_and(|resolved| !resolved.starts_with(root)) => {
-                format!("it lies outside the workspace, {}", root.display())
-            }
+            _ if self.is_outside().await => format!("it lies outside the workspace, {}", root.display()),
             ErrorKind::NotFound => match self.nearest_path().await {
                 Some(near) => format!("did you mean {near}?"),
                 None => "list_files with a glob finds a file by its name".into(),

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::sync::Arc;
 
+use anyhow::ensure;
 use hame_core::Risk;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -34,6 +35,7 @@ pub(super) fn tool() -> Tool {
 }
 
 async fn run(context: Context, Arguments { path, content }: Arguments) -> anyhow::Result<String> {
+    ensure!(!path.ends_with('/'), "{path} names a folder; write a file in it, and the folder is made too");
     let target = Target::new(&context, &path).await?;
     let lines = count(content.lines().count(), "line");
     let (verb, bytes) = match existing(&target).await? {
@@ -42,7 +44,9 @@ async fn run(context: Context, Arguments { path, content }: Arguments) -> anyhow
         Existing::Binary => ("replaced", content.into_bytes()),
     };
     target.write(&bytes).await?;
-    Ok(format!("{verb} {path}: {lines}"))
+    // A sandbox has a /tmp and a home of its own, where a write succeeds and the user never sees it.
+    let warning = if target.is_outside().await { ". It lies outside the workspace, and may not last" } else { "" };
+    Ok(format!("{verb} {path}: {lines}{warning}"))
 }
 
 async fn preview(context: Context, arguments: Value) -> Option<String> {

@@ -1,0 +1,3 @@
+//! Tests of the `hame` command.
+
+mod release_agent;
