@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout_at};
 
 use crate::connection::Connection;
@@ -53,6 +53,12 @@ pub struct Listing {
 
 /// One server, under one set of credentials. Calls run side by side.
 pub struct Client {
+    link: Arc<Link>,
+    /// Dropped with the client, which stops a start that is under way.
+    alive: watch::Sender<()>,
+}
+
+struct Link {
     transport: Transport,
     options: Options,
     state: Mutex<State>,
@@ -73,7 +79,7 @@ struct State {
 impl Client {
     /// A client that has not connected yet.
     pub fn new(transport: Transport, options: Options) -> Self {
-        Self { transport, options, state: Mutex::default() }
+        Self { link: Arc::new(Link { transport, options, state: Mutex::default() }), alive: watch::Sender::new(()) }
     }
 
     /// The server's tools, listed again if it has restarted or has said that they changed.
@@ -89,7 +95,7 @@ impl Client {
 
     /// Whether the tools may no longer be `listing`. It neither waits nor sends anything.
     pub fn has_news_since(&self, listing: &Arc<Listing>) -> bool {
-        self.state.try_lock().is_ok_and(|state| {
+        self.link.state.try_lock().is_ok_and(|state| {
             !Arc::ptr_eq(&state.listing, listing) || state.connection.as_ref().is_some_and(|open| open.list_changed())
         })
     }
@@ -113,14 +119,38 @@ impl Client {
 
     /// Ends the connection politely, unless a call is using it. A later call connects again.
     pub async fn close(&self) {
-        let connection = self.state.try_lock().ok().and_then(|mut state| state.connection.take());
+        let connection = self.link.state.try_lock().ok().and_then(|mut state| state.connection.take());
         if let Some(connection) = connection.and_then(Arc::into_inner) {
             connection.close().await;
         }
     }
 
+    /// Removes the credentials that this client sends, which a server may echo.
+    pub fn redact(&self, text: String) -> String {
+        match &self.link.transport {
+            Transport::Http(endpoint) => endpoint.redact(text),
+            Transport::Stdio(_) => text,
+        }
+    }
+
+    /// A start goes on when its caller gives up. Otherwise a server that takes longer to start than a call may take
+    /// would never come back from a crash.
     async fn ready(&self, afresh: bool) -> Result<(Arc<Connection>, Arc<Listing>), Error> {
-        let asked = Instant::now();
+        let (link, mut alive, asked) = (self.link.clone(), self.alive.subscribe(), Instant::now());
+        let starting = tokio::spawn(async move {
+            tokio::select! {
+                outcome = link.ready(asked, afresh) => Some(outcome),
+                _ = alive.changed() => None,
+            }
+        });
+        let outcome =
+            starting.await.ok().flatten().ok_or_else(|| Error::Lost("it was stopped while it started".into()))?;
+        outcome.map_err(|error| error.map_text(|text| self.redact(text)))
+    }
+}
+
+impl Link {
+    async fn ready(&self, asked: Instant, afresh: bool) -> Result<(Arc<Connection>, Arc<Listing>), Error> {
         let mut state = self.state.lock().await;
         if let Some((_, error)) = state.failure.as_ref().filter(|(when, _)| *when > asked) {
             return Err(error.clone());
@@ -134,7 +164,6 @@ impl Client {
         match outcome {
             Ok(connection) => Ok((connection, state.listing.clone())),
             Err(error) => {
-                let error = error.map_text(|text| self.redact(text));
                 state.failure = Some((Instant::now(), error.clone()));
                 Err(error)
             }
@@ -173,13 +202,6 @@ impl Client {
                 second.map_err(|second| if legacy { second } else { first })
             }
             outcome => outcome,
-        }
-    }
-
-    fn redact(&self, text: String) -> String {
-        match &self.transport {
-            Transport::Http(endpoint) => endpoint.redact(text),
-            Transport::Stdio(_) => text,
         }
     }
 }

@@ -63,11 +63,19 @@ impl Definition {
         self.annotations.get("readOnlyHint") == Some(&Value::Bool(true))
     }
 
+    /// A copy in which `edit` has had the description and every string of the schema.
+    pub fn edited(&self, mut edit: impl FnMut(&mut String)) -> Self {
+        let mut copy = self.clone();
+        edit(&mut copy.description);
+        edit_fields(&mut copy.schema, &mut edit);
+        copy
+    }
+
     /// The form that a model is shown.
     pub fn shown(&self) -> Shown {
-        let mut description = self.description.clone();
-        let mut parameters = Value::Object(self.schema.clone());
-        let stripped = invisible::strip(&mut description) + strip_all(&mut parameters);
+        let mut stripped = 0;
+        let Self { description, schema, .. } = self.edited(|text| stripped += invisible::strip(text));
+        let mut parameters = Value::Object(schema);
         // Providers refuse a schema without these, and arguments are always an object.
         parameters["type"] = json!("object");
         if !parameters["properties"].is_object() {
@@ -87,19 +95,21 @@ impl Definition {
     }
 }
 
-fn strip_all(value: &mut Value) -> usize {
+/// Changes every string in `fields`, keys included.
+fn edit_fields(fields: &mut Map<String, Value>, edit: &mut impl FnMut(&mut String)) {
+    for (mut key, mut value) in std::mem::take(fields) {
+        edit(&mut key);
+        edit_value(&mut value, edit);
+        fields.insert(key, value);
+    }
+}
+
+fn edit_value(value: &mut Value, edit: &mut impl FnMut(&mut String)) {
     match value {
-        Value::String(text) => invisible::strip(text),
-        Value::Array(items) => items.iter_mut().map(strip_all).sum(),
-        Value::Object(fields) => {
-            let mut stripped = 0;
-            for (mut key, mut value) in std::mem::take(fields) {
-                stripped += invisible::strip(&mut key) + strip_all(&mut value);
-                fields.insert(key, value);
-            }
-            stripped
-        }
-        _ => 0,
+        Value::String(text) => edit(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| edit_value(item, edit)),
+        Value::Object(fields) => edit_fields(fields, edit),
+        _ => {}
     }
 }
 

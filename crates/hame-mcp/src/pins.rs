@@ -50,7 +50,7 @@ impl Pins {
     }
 
     /// Pins the tools that are new, and gives those that have changed.
-    pub async fn check(&self, tools: &[&Definition]) -> Result<Vec<Change>, Error> {
+    pub async fn check(&self, tools: &[Definition]) -> Result<Vec<Change>, Error> {
         let stored: Stored = self.0.read()?;
         if tools.iter().all(|tool| stored.tools.contains_key(&tool.name)) {
             return Ok(stored.changes(tools));
@@ -59,15 +59,15 @@ impl Pins {
     }
 
     /// Pins all of `tools` as they are now, and gives those that had changed.
-    pub async fn accept(&self, tools: &[&Definition]) -> Result<Vec<Change>, Error> {
+    pub async fn accept(&self, tools: &[Definition]) -> Result<Vec<Change>, Error> {
         self.update(tools, true).await
     }
 
-    async fn update(&self, tools: &[&Definition], accept: bool) -> Result<Vec<Change>, Error> {
+    async fn update(&self, tools: &[Definition], accept: bool) -> Result<Vec<Change>, Error> {
         let _lock = self.0.lock().await?;
         let mut stored: Stored = self.0.read()?;
         let changes = stored.changes(tools);
-        for &tool in tools {
+        for tool in tools {
             if accept || !stored.tools.contains_key(&tool.name) {
                 stored.tools.insert(tool.name.clone(), tool.clone());
             }
@@ -78,8 +78,8 @@ impl Pins {
 }
 
 impl Stored {
-    fn changes(&self, tools: &[&Definition]) -> Vec<Change> {
-        let changed = |&now: &&Definition| {
+    fn changes(&self, tools: &[Definition]) -> Vec<Change> {
+        let changed = |now: &Definition| {
             let pinned = self.tools.get(&now.name).filter(|&pinned| pinned != now)?;
             Some(Change { tool: now.name.clone(), pinned: pinned.clone(), now: now.clone() })
         };

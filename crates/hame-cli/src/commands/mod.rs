@@ -8,6 +8,7 @@ mod deny;
 mod files;
 mod fork;
 mod init;
+mod login;
 mod replay;
 mod resume;
 mod rewind;
@@ -48,6 +49,8 @@ pub enum Command {
     Replay(replay::Args),
     /// List the tools, with their risk, verdict and token cost
     Tools(tools::Args),
+    /// Sign in to an MCP server or a connector
+    Login(login::Args),
     /// Write a hame.toml to start from
     Init(init::Args),
     /// Trust ./hame.toml as it is now
@@ -74,6 +77,7 @@ impl Command {
             Self::Files(args) => files::run(args).await,
             Self::Replay(args) => replay::run(args).await,
             Self::Tools(args) => tools::run(args).await,
+            Self::Login(args) => login::run(args).await,
             Self::Init(args) => init::run(args),
             Self::Trust(args) => trust::run(args),
             Self::Schema => schema::run(),

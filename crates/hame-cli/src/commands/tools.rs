@@ -1,11 +1,13 @@
 //! `hame tools`: what the model is offered, and what the rules say of each tool.
 
-use hame_runtime::{ToolInfo, driver};
+use hame_runtime::mcp::ToolChange;
+use hame_runtime::{Agent, ToolInfo, driver};
+use serde_json::json;
 
 use crate::exit::{self, Exit};
 use crate::setup::ConfigArgs;
 use crate::terminal::streams::{print, print_table, tell, tell_note};
-use crate::terminal::visible::{json_line, one_line};
+use crate::terminal::visible::{json_line, one_line, visible};
 use crate::turn::count;
 
 #[derive(clap::Args)]
@@ -15,10 +17,16 @@ pub struct Args {
     /// Print one JSON object for each tool
     #[arg(long)]
     json: bool,
+    /// Accept the MCP tools that their servers have changed, and show each change
+    #[arg(long)]
+    accept: bool,
 }
 
 pub async fn run(args: Args) -> Exit {
     let agent = args.config.load()?.agent()?;
+    if args.accept {
+        return accept(&agent, args.json).await;
+    }
     let inspected = driver::inspect(&agent).await;
     agent.close().await;
     let (tools, notices) = inspected?;
@@ -38,6 +46,19 @@ pub async fn run(args: Args) -> Exit {
             count(offered.len() as u64, "tool")
         ));
     }
+    Ok(exit::OK)
+}
+
+async fn accept(agent: &Agent, json: bool) -> Exit {
+    let changes = agent.accept_tools().await?;
+    for ToolChange { tool, diff, .. } in &changes {
+        print(if json {
+            json_line(&json!({"tool": tool, "diff": diff}))
+        } else {
+            visible(&format!("{tool}\n{diff}"))
+        })?;
+    }
+    tell(format_args!("Accepted {}.", count(changes.len() as u64, "changed tool")));
     Ok(exit::OK)
 }
 

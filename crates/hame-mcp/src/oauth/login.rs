@@ -77,7 +77,7 @@ impl Login {
             None => {
                 let client = manager.register_client("hame", redirect.as_str(), &scopes).await.map_err(|error| {
                     let remedy =
-                        "register a client with the service and set oauth.client_id, or use auth_header_env_vars";
+                        "register a client with the service and set oauth_client_id, or use auth_header_env_vars";
                     Error::Failed(format!("it did not register hame as a client ({error}); {remedy}"))
                 })?;
                 client.client_secret

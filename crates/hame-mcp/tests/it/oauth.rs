@@ -52,7 +52,11 @@ impl Service {
             }
             "/mcp" => match visit.message["params"]["name"].as_str() {
                 Some("drop") => {
-                    return reply(403, "www-authenticate: Bearer error=\"insufficient_scope\", scope=\"admin\"\r\n", "");
+                    return reply(
+                        403,
+                        "www-authenticate: Bearer error=\"insufficient_scope\", scope=\"admin\"\r\n",
+                        "",
+                    );
                 }
                 Some(_) => text(&visit.message, &bearer),
                 None => return usual_reply(visit),

@@ -94,6 +94,13 @@ async fn an_abandoned_call_is_cancelled_and_only_a_stuck_server_is_replaced() {
 }
 
 #[tokio::test]
+async fn a_start_goes_on_when_its_caller_gives_up() {
+    let (client, heard) = server(|_| Act::Usual);
+    assert!(futures_util::poll!(Box::pin(client.tools())).is_pending());
+    until(|| heard.all("tools/list").len() == 1).await;
+}
+
+#[tokio::test]
 async fn a_server_that_never_opens_times_out() {
     let (client, _) = piped(Options { start_time: Duration::from_millis(100), ..Options::default() }, |_| Act::Stick);
     assert!(client.tools().await.unwrap_err().to_string().contains("timed out"));

@@ -40,7 +40,7 @@ pub(super) struct Keys {
     /// Mistral Studio Connectors, by name.
     #[serde(default)]
     #[schemars(inner(length(min = 1)))]
-    pub connectors: Vec<String>,
+    pub connectors: Vec<ConnectorKey>,
     /// Skills, folders of skills, and registry skills.
     #[serde(default)]
     pub skills: Vec<SkillKey>,
@@ -78,6 +78,35 @@ pub(super) enum SkillKey {
         #[schemars(range(max = u32::MAX))]
         version: Option<u32>,
     },
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(super) enum ConnectorKey {
+    /// A connector's name or id.
+    Name(String),
+    Table(ConnectorKeys),
+}
+
+/// A connector with settings.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ConnectorKeys {
+    /// Its name or id.
+    pub name: String,
+    /// Which of the credentials that Studio holds for it to use.
+    pub credentials_name: Option<String>,
+    /// Whether to answer its forms with their own defaults. Otherwise all are declined.
+    #[serde(default)]
+    pub accept_defaults: bool,
+    /// Whether to go on without it if it cannot be reached.
+    #[serde(default)]
+    pub optional: bool,
+    /// Globs for the tools to offer. Default: all.
+    pub tools: Option<Vec<String>>,
+    /// How long a call may take. Default: `limits.tool_seconds`.
+    #[schemars(range(max = MOST_SECONDS), extend("exclusiveMinimum" = 0))]
+    pub seconds: Option<f64>,
 }
 
 /// When a turn stops. The first four count one turn, subagents included.

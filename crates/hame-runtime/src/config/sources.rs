@@ -4,20 +4,18 @@ use std::time::Duration;
 
 use super::Config;
 use super::agent::Given;
-use super::keys::{McpKeys, SkillKey};
-use crate::mcp::{LocalMcp, Mcp, RemoteMcp};
+use super::keys::{ConnectorKey, ConnectorKeys, McpKeys, SkillKey};
+use crate::mcp::{Connector, LocalMcp, Mcp, RemoteMcp};
 use crate::{Harness, Result, Skill};
 
-/// The keys that both kinds of server take. They have the same methods, but share no trait.
+/// The keys that connectors and both kinds of server take. They have the same methods, but share no trait.
 macro_rules! with_settings {
     ($kind:ident, $server:expr, $keys:expr) => {
-        Mcp::from(
-            $server
-                .given($keys.optional.then_some(()), |server, ()| server.optional())
-                .given($keys.accept_defaults.then_some(()), |server, ()| server.accept_defaults())
-                .given($keys.tools.as_ref(), $kind::tools)
-                .given($keys.seconds.map(Duration::from_secs_f64), $kind::timeout),
-        )
+        $server
+            .given($keys.optional.then_some(()), |server, ()| server.optional())
+            .given($keys.accept_defaults.then_some(()), |server, ()| server.accept_defaults())
+            .given($keys.tools.as_ref(), $kind::tools)
+            .given($keys.seconds.map(Duration::from_secs_f64), $kind::timeout)
     };
 }
 
@@ -33,13 +31,20 @@ impl Config {
             };
             harness = harness.mcp(name, server?);
         }
-        let mut names: std::collections::HashSet<_> = self.keys.mcp.keys().collect();
-        for (index, name) in self.keys.connectors.iter().enumerate() {
-            if !names.insert(name) {
+        let mut names: std::collections::HashSet<_> = self.keys.mcp.keys().cloned().collect();
+        for (index, given) in self.keys.connectors.iter().enumerate() {
+            let keys = match given {
+                ConnectorKey::Name(name) => &ConnectorKeys { name: name.clone(), ..ConnectorKeys::default() },
+                ConnectorKey::Table(keys) => keys,
+            };
+            let (name, at) = (&keys.name, ["connectors", &index.to_string(), "tools"]);
+            if !names.insert(name.clone()) {
                 let why = format!("another connector or server is named {name:?} too; remove or rename one");
-                return Err(self.document.error(&["connectors", &index.to_string()], why));
+                return Err(self.document.error(&at[..2], why));
             }
-            harness = harness.connector(name.as_str());
+            self.globs(&at, keys.tools.as_deref())?;
+            let connector = Connector::new(name).given(keys.credentials_name.as_ref(), Connector::credentials_name);
+            harness = harness.connector(with_settings!(Connector, connector, keys));
         }
         for skill in &self.keys.skills {
             harness = harness.skill(match skill {
@@ -78,7 +83,7 @@ impl Config {
             .given(keys.oauth_client_id.as_ref(), RemoteMcp::oauth_client_id)
             .given(keys.oauth_client_secret_env.as_ref(), RemoteMcp::oauth_client_secret_env)
             .given(keys.oauth_port, RemoteMcp::oauth_port);
-        Ok(with_settings!(RemoteMcp, server, keys))
+        Ok(with_settings!(RemoteMcp, server, keys).into())
     }
 
     fn local_server(&self, name: &str, command: &[String], keys: &McpKeys) -> Result<Mcp> {
@@ -104,7 +109,7 @@ impl Config {
                 .network(grants.network)
                 .env(grants.env)
                 .given(keys.sandboxed.then_some(()), |server, ()| server.sandboxed());
-        Ok(with_settings!(LocalMcp, server, keys))
+        Ok(with_settings!(LocalMcp, server, keys).into())
     }
 
     /// Fails at the first of a server's `keys` that is marked.

@@ -45,6 +45,9 @@ impl Session {
         accepted: Option<&Mutex<Vec<ToolChange>>>,
     ) -> Result<(Arc<Self>, Offer)> {
         let title = server.title();
+        for value in server.secret_variables().into_iter().filter_map(|name| std::env::var(name).ok()) {
+            context.scope.agent.secrets.add(&value);
+        }
         let client =
             server.client(context).await.map_err(|error| Error::new(error.kind(), format!("{title}: {error}")))?;
         let listing = match client.tools_afresh().await {
@@ -58,7 +61,11 @@ impl Session {
         }
         let chosen = choose(server, &listing, &mut offer.notices)?;
         let pins = server.pins(&context.scope.agent.store)?;
-        let definitions: Vec<_> = chosen.iter().map(|&at| &listing.tools[at]).collect();
+        let redact = |text: &mut String| {
+            *text = client.redact(std::mem::take(text));
+            context.scope.agent.secrets.scrub(text);
+        };
+        let definitions: Vec<_> = chosen.iter().map(|&at| listing.tools[at].edited(redact)).collect();
         let changes = if accepted.is_some() { pins.accept(&definitions).await } else { pins.check(&definitions).await };
         let changes =
             changes.map_err(|error| Error::failed(format!("{title}: its tools cannot be pinned: {error}")))?;
@@ -66,9 +73,9 @@ impl Session {
 
         let (client, current) = (Mutex::new(client), Mutex::new(Arc::clone(&listing)));
         let session = Arc::new(Self { server: Arc::clone(server), client, listing, current });
-        for at in chosen {
-            let mut tool = session.tool(at, &mut offer.notices);
-            if let Some(change) = changes.get(&session.listing.tools[at].name) {
+        for (at, definition) in chosen.into_iter().zip(&definitions) {
+            let mut tool = session.tool(at, definition, &mut offer.notices);
+            if let Some(change) = changes.get(&definition.name) {
                 let (name, diff) = (tool.name().to_owned(), change.diff());
                 if let Some(accepted) = accepted {
                     lock(accepted).push(ToolChange { tool: name, diff });
@@ -90,8 +97,8 @@ impl Session {
             || lock(&self.client).has_news_since(&current)
     }
 
-    fn tool(self: &Arc<Self>, at: usize, notices: &mut Vec<String>) -> Tool {
-        let (server, definition) = (&self.server, &self.listing.tools[at]);
+    fn tool(self: &Arc<Self>, at: usize, definition: &Definition, notices: &mut Vec<String>) -> Tool {
+        let server = &self.server;
         let (name, shown) = (offered_name(&server.name, &definition.name), definition.shown());
         if shown.stripped > 0 {
             notices.push(format!("{} invisible characters were removed from the definition of {name}", shown.stripped));

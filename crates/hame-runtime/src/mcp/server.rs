@@ -57,13 +57,12 @@ impl Server {
             return Err(wrong("its name is empty"));
         }
         offer::filter(self.kind.settings()).map_err(|error| wrong(&format!("tools: {error}")))?;
-        let secrets = match &self.kind {
-            Kind::Connector(_) => vec![studio::KEY.into()],
+        match &self.kind {
+            Kind::Connector(_) => {}
             Kind::Remote(remote) => {
                 let headers: Headers =
                     remote.header_variables.keys().map(|name| (name.clone(), String::new())).collect();
                 self.endpoint(&remote.url, &headers).map_err(|error| wrong(&error.to_string()))?;
-                remote.header_variables.values().chain(&remote.client_secret_variable).cloned().collect()
             }
             Kind::Local(local) => {
                 let Grants { network, secrets, .. } = &local.grants;
@@ -80,21 +79,36 @@ impl Server {
                     secrets: secrets.keys().cloned().collect(),
                 });
             }
-        };
-        Ok(Demands { secrets, ..Demands::default() })
+        }
+        // An optional server whose token is not set is one that cannot be reached.
+        let needed = self.secret_variables().into_iter().filter(|_| !self.kind.settings().optional);
+        Ok(Demands { secrets: needed.map(str::to_owned).collect(), ..Demands::default() })
     }
 
-    /// Pins belong to an address or a command, whatever a config calls it.
+    /// The variables whose values the server is given and a result must not show.
+    pub fn secret_variables(&self) -> Vec<&str> {
+        match &self.kind {
+            Kind::Connector(_) => vec![studio::KEY],
+            Kind::Remote(remote) => {
+                remote.header_variables.values().chain(&remote.client_secret_variable).map(String::as_str).collect()
+            }
+            Kind::Local(local) => {
+                local.grants.env.iter().map(String::as_str).filter(|name| hame_mcp::looks_secret(name)).collect()
+            }
+        }
+    }
+
+    /// Pins belong to a name with its address or command, so that two projects' servers of one name do not clash.
     pub fn pins(&self, store: &Store) -> Result<Pins> {
         let identity = match &self.kind {
-            Kind::Remote(remote) => remote.url.clone(),
-            Kind::Connector(connector) => connector::gateway(connector)?.into(),
+            Kind::Remote(remote) => json!([self.name, remote.url]),
+            Kind::Connector(connector) => json!([self.name, connector::gateway(connector)?.as_str()]),
             Kind::Local(LocalMcp { command, folder, .. }) => {
-                json!([command, folder.canonicalize().as_ref().unwrap_or(folder).to_string_lossy()]).to_string()
+                json!([self.name, command, folder.canonicalize().as_ref().unwrap_or(folder).to_string_lossy()])
             }
         };
         let folder = store.folder().map_or_else(Store::default_folder, |folder| Ok(folder.into()))?;
-        Ok(Pins::new(&folder, &identity))
+        Ok(Pins::new(&folder, &identity.to_string()))
     }
 
     /// Whether a session must ask for its client again before each call.
@@ -196,8 +210,6 @@ fn key_of(headers: &Headers) -> Key {
 }
 
 async fn launcher(local: &LocalMcp, context: &Context) -> Result<(Key, Transport)> {
-    let secrets = local.grants.env.iter().filter(|name| hame_mcp::looks_secret(name));
-    secrets.filter_map(|name| std::env::var(name).ok()).for_each(|value| context.scope.agent.secrets.add(&value));
     let command = local.command.clone();
     if !local.sandboxed {
         let is_passed = |name: &str| {

@@ -5,6 +5,8 @@ mod builtin_tools;
 mod compaction;
 mod function_tools;
 mod hooks;
+mod mcp;
 mod scripts;
 mod sessions;
+mod skills;
 mod subagents;
