@@ -1,4 +1,4 @@
-//! Shortening text, and guessing its size in tokens.
+//! Decoding text, shortening it, and guessing its size in tokens.
 
 use std::borrow::Cow;
 
@@ -24,4 +24,17 @@ pub(crate) fn cut_result(call: &str, whole: &str, bytes: usize) -> Option<String
 /// A rough count, which the provider's own replaces at the next reply if that is higher.
 pub(crate) fn tokens(bytes: usize) -> u64 {
     bytes as u64 / 4
+}
+
+/// A file's text with `\n` line ends, whichever way an editor or a shell saved it.
+#[cfg(feature = "skills")]
+pub fn decode(bytes: &[u8]) -> String {
+    let encoding = match bytes {
+        [1..=127, 0, 1..=127, 0, ..] => encoding_rs::UTF_16LE,
+        [0, 1..=127, 0, 1..=127, ..] => encoding_rs::UTF_16BE,
+        _ if str::from_utf8(bytes).is_ok() => encoding_rs::UTF_8,
+        _ => encoding_rs::WINDOWS_1252,
+    };
+    // A BOM overrides the guess.
+    encoding.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }

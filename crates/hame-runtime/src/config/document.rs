@@ -13,6 +13,7 @@ use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::shape;
 use crate::Error;
+use crate::text::decode;
 
 /// The text of a TOML file, read once, so that what is hashed is what is parsed.
 #[derive(Clone, Debug)]
@@ -154,16 +155,4 @@ fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
         return Err(io::Error::other(format!("it is over the limit of {}", size::describe(size::CONFIG))));
     }
     Ok(bytes)
-}
-
-/// The text with `\n` line ends, whichever way an editor or a shell saved it.
-pub fn decode(bytes: &[u8]) -> String {
-    let encoding = match bytes {
-        [0, 1..=127, ..] => encoding_rs::UTF_16BE,
-        [1..=127, 0, ..] => encoding_rs::UTF_16LE,
-        _ if str::from_utf8(bytes).is_ok() => encoding_rs::UTF_8,
-        _ => encoding_rs::WINDOWS_1252,
-    };
-    // A BOM overrides the guess.
-    encoding.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }

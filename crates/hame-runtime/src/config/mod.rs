@@ -10,9 +10,10 @@ mod sources;
 
 use std::path::{Path, PathBuf};
 
-pub use document::{Document, decode};
+pub use document::Document;
 use keys::Keys;
 
+pub use crate::text::decode;
 use crate::{Agent, Harness, Result};
 
 /// A config whose keys and types are right. Its values are checked as they are built into an agent or a harness.

@@ -149,7 +149,8 @@ fn has_type(value: &DeValue<'_>, schema: &Value) -> bool {
 fn expected(schema: &Value) -> String {
     let one = |form: &Value| match form["type"].as_str() {
         _ if form.get("enum").is_some() => {
-            format!("one of {}", strings(&form["enum"]).map(|each| format!("{each:?}")).collect::<Vec<_>>().join(", "))
+            let choices: Vec<_> = strings(&form["enum"]).map(|each| format!("{each:?}")).collect();
+            format!("{}{}", if choices.len() > 1 { "one of " } else { "" }, choices.join(", "))
         }
         Some("string") => "text in quotes".into(),
         Some("integer") => "a whole number".into(),

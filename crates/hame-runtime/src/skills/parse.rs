@@ -1,6 +1,5 @@
 //! Reads a `SKILL.md` as people write it: the YAML need be right only where it matters.
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use serde::Deserialize;
 
 /// What a `SKILL.md` says.
@@ -20,14 +19,7 @@ struct FrontMatter {
 
 /// The text of a file in UTF-8, UTF-16 or Windows-1252, or nothing if it is binary.
 pub(super) fn decode(bytes: &[u8]) -> Option<String> {
-    let encoding = match bytes {
-        _ if std::str::from_utf8(bytes).is_ok() && !bytes.contains(&0) => UTF_8,
-        [1..=127, 0, 1..=127, 0, ..] => encoding_rs::UTF_16LE,
-        [0, 1..=127, 0, 1..=127, ..] => encoding_rs::UTF_16BE,
-        _ => Encoding::for_bom(bytes).map_or(WINDOWS_1252, |(encoding, _)| encoding),
-    };
-    let text = encoding.decode(bytes).0;
-    (!text.contains('\0')).then(|| text.replace("\r\n", "\n").replace('\r', "\n"))
+    Some(crate::text::decode(bytes)).filter(|text| !text.contains('\0'))
 }
 
 /// The error says what to put right.

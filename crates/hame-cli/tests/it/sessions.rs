@@ -1,0 +1,75 @@
+//! The commands that look at stored sessions, or change them.
+
+use serde_json::json;
+
+use crate::world::{DEPLOY, SANDBOX, World, bash, call, say};
+
+#[test]
+fn show_gives_results_uncut_and_safe_to_look_at() {
+    let config = format!("{SANDBOX}[limits]\ntool_output_bytes = 200");
+    let world = World::new(&config, &[bash(r"seq 5000; printf '\033]0;title\007'"), say("Done.")]);
+    assert!(!world.run(&["--json", "count"]).exits(0).stdout.contains("\\n2500\\n"));
+    let shown =
+        world.hame(&["show", "s"]).exits(0).prints("(scripted)").prints("\n  2500\n").prints(r"\x1b]0;title\x07");
+    assert!(!shown.stdout.contains('\x1b'));
+    let whole = &world.hame(&["show", "s", "--json"]).lines()[0];
+    assert!(whole["items"][2]["output"].as_str().unwrap().contains("\n2500\n"));
+    assert_eq!((&whole["status"], &whole["last_turn"]["answer"]), (&json!("completed"), &json!("Done.")));
+}
+
+#[test]
+fn a_fork_goes_on_after_its_parent_is_deleted() {
+    let world = World::new("", &[say("One."), say("Two.")]);
+    world.run(&["apples"]).exits(0);
+    world.hame(&["fork", "s", "branch"]).exits(0);
+    world.hame(&["fork", "s", "branch"]).exits(1).says("already");
+    world.hame(&["sessions", "--delete", "s", "mistyped"]).exits(2);
+    world.hame(&["sessions", "--delete", "s"]).exits(0);
+    world.hame(&["run", "--session", "branch", "more"]).exits(0).prints("Two.");
+    let listed = world.hame(&["sessions"]).prints("branch  completed  2").prints("apples");
+    assert_eq!(listed.stdout.lines().count(), 2);
+}
+
+#[test]
+fn an_unknown_session_is_bad_usage_and_is_not_made() {
+    let world = World::new("", &[]);
+    for command in ["resume", "approve", "deny", "show", "rewind", "replay"] {
+        world.hame(&[command, "nope"]).exits(2).says("no session \"nope\"");
+    }
+    assert_eq!(world.hame(&["sessions"]).stdout, "");
+}
+
+#[test]
+fn files_are_written_out_and_rewind_names_what_it_restored_and_kept() {
+    let world = World::new(SANDBOX, &[bash("echo agent | tee made edited"), say("Done.")]);
+    world.run(&["go"]).exits(0);
+    world.hame(&["files", "s", "copy"]).exits(0);
+    assert_eq!(world.read("copy/made"), "agent\n");
+    world.write("workspace/edited", "mine");
+    world.hame(&["rewind", "s"]).exits(0).prints("restored      made").prints("kept          edited").prints("0 turns");
+    assert_eq!((world.read("workspace/made"), world.read("workspace/edited")), (String::new(), "mine".into()));
+}
+
+#[test]
+fn replay_needs_neither_model_nor_workspace_and_names_what_a_policy_would_change() {
+    let world = World::new(SANDBOX, &[bash("true"), bash("rm -f old"), say("Done.")]);
+    world.run(&["go"]).exits(0);
+    std::fs::remove_file(world.root.join("script.json")).unwrap();
+    std::fs::remove_dir_all(world.root.join("workspace")).unwrap();
+    world.configure("strict.toml", &format!("{SANDBOX}[permissions]\ndeny = [\"bash(rm *)\"]"));
+    world
+        .hame(&["replay", "s", "--config", "strict.toml"])
+        .exits(1)
+        .prints("was allow, now deny")
+        .prints("$ rm -f old");
+    world.hame(&["replay", "s"]).exits(0).prints("Replayed 2 calls; 0 would");
+}
+
+#[test]
+fn tools_are_listed_with_no_key_and_a_useless_rule_is_pointed_out() {
+    let world = World::new("", &[call("unused", json!({}))]);
+    world.write("agent.toml", format!("{SANDBOX}{DEPLOY}[permissions]\ndeny = [\"Bash\"]"));
+    let listed = world.hame(&["tools", "--config", "agent.toml"]).exits(0).says("Bash");
+    let row = listed.stdout.lines().find(|line| line.starts_with("deploy")).unwrap();
+    assert!(["on the host", "irreversible", "ask"].iter().all(|cell| row.contains(cell)), "{row}");
+}
