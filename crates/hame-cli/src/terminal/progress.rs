@@ -160,7 +160,7 @@ impl Progress {
         };
         shown.reverse();
         for line in shown {
-            tell(paint(DIM, format_args!("    {}", one_line(line, 240))));
+            tell(paint(DIM, format_args!("    {}", one_line(&line.replace('\t', "  "), 240))));
         }
     }
 }

@@ -46,7 +46,7 @@ fn files_are_written_out_and_rewind_names_what_it_restored_and_kept() {
     world.hame(&["files", "s", "copy"]).exits(0);
     assert_eq!(world.read("copy/made"), "agent\n");
     world.write("workspace/edited", "mine");
-    world.hame(&["rewind", "s"]).exits(0).prints("restored      made").prints("kept          edited").prints("0 turns");
+    world.hame(&["rewind", "s"]).exits(0).says("Restored:\n  made").says("changed them:\n  edited").says("0 turns");
     assert_eq!((world.read("workspace/made"), world.read("workspace/edited")), (String::new(), "mine".into()));
 }
 

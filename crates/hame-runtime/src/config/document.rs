@@ -127,6 +127,8 @@ impl Document {
         let key = line.split_once('=').map(|(key, _)| key.trim()).filter(is_key).filter(|key| !key.is_empty());
         let hint = if line.contains(['“', '”', '‘', '’']) {
             "; replace the curly quotes with straight ones"
+        } else if line.starts_with("```") {
+            "; remove the Markdown fence around the text"
         } else if line.contains('\u{a0}') {
             "; replace the no-break space with a plain one"
         } else if error.message().contains("escape") {
