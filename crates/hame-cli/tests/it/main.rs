@@ -1,6 +1,7 @@
 //! The `hame` command, run as a user runs it, with scripted models.
 
 mod config;
+mod crashes;
 mod pty;
 mod release_agent;
 mod sessions;

@@ -3,9 +3,11 @@
 mod approval;
 mod builtin_tools;
 mod compaction;
+mod damage;
 mod function_tools;
 mod hooks;
 mod mcp;
+mod rewind;
 mod scripts;
 mod sessions;
 mod skills;

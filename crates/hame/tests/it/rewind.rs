@@ -1,0 +1,185 @@
+//! Taking turns back, with real shell commands on real files.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use hame::*;
+use tempfile::TempDir;
+
+use crate::scripts::{Runs, agent, call, last_text};
+
+struct Desk {
+    top: TempDir,
+    store: Store,
+    session: Session,
+    model: ScriptedModel,
+}
+
+fn bash(command: &str) -> Reply {
+    Reply::call("bash", json!({ "command": command }))
+}
+
+fn turn(command: &str) -> [Reply; 2] {
+    [bash(command), Reply::say("done")]
+}
+
+/// Never answers.
+#[hame::tool(risk = "read")]
+async fn stuck(context: Context) {
+    context.progress("stuck");
+    std::future::pending().await
+}
+
+/// Writes a file well after it began, and never answers.
+#[hame::tool]
+async fn slow(context: Context) -> anyhow::Result<()> {
+    tokio::time::sleep(Duration::from_millis(600)).await;
+    context.workspace().await?.write("late".as_ref(), b"").await?;
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    context.progress("stuck");
+    std::future::pending().await
+}
+
+impl Desk {
+    async fn new(replies: impl IntoIterator<Item = Reply>) -> Self {
+        Self::on(|folder| Store::open(folder).unwrap(), replies).await
+    }
+
+    async fn on(store: impl FnOnce(PathBuf) -> Store, replies: impl IntoIterator<Item = Reply>) -> Self {
+        let top = TempDir::new().unwrap();
+        fs::create_dir(top.path().join("work")).unwrap();
+        let harness = Harness::new()
+            .sandbox(Unconfined::new(top.path().join("work")))
+            .tool(stuck)
+            .tool(slow)
+            .tool(Runs::default().tool("deploy", Risk::Irreversible))
+            .permissions(Permissions::new().allow(["bash", "slow"]));
+        let ((agent, model), store) = (agent(harness, replies), store(top.path().join("state")));
+        let session = agent.store(store.clone()).session().id("s").open().await.unwrap();
+        Self { top, store, session, model }
+    }
+
+    fn read(&self, name: &str) -> Option<String> {
+        fs::read_to_string(self.top.path().join("work").join(name)).ok()
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::write(self.top.path().join("work").join(name), text).unwrap();
+    }
+
+    /// Runs a turn until a tool is stuck, and then abandons it as a crash would.
+    async fn crash(&self) {
+        let mut run = self.session.run("go");
+        while !matches!(run.next().await.unwrap(), Event::Progress { .. }) {}
+    }
+}
+
+fn names(paths: &[PathBuf]) -> Vec<&str> {
+    paths.iter().map(|path| path.to_str().unwrap()).collect()
+}
+
+fn size(path: &Path) -> u64 {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.map(|entry| size(&entry.unwrap().path())).sum(),
+        Err(_) => path.metadata().unwrap().len(),
+    }
+}
+
+#[tokio::test]
+async fn turn_after_turn_can_be_taken_back_and_the_session_goes_on() {
+    let replies = [&turn("echo 1 > a")[..], &[Reply::say("only words")], &turn("echo 3 > a; touch b")].concat();
+    let desk = Desk::new(replies).await;
+    for prompt in ["first", "second", "third"] {
+        desk.session.run(prompt).await.unwrap();
+    }
+    assert_eq!(names(&desk.session.rewind().await.unwrap().restored), ["a", "b"]);
+    assert_eq!(desk.session.rewind().await.unwrap().turns, 1);
+    assert_eq!((desk.read("a"), desk.read("b")), (Some("1\n".into()), None));
+
+    desk.session.run("fourth").await.unwrap();
+    assert!(last_text(&desk.model).starts_with("first") && last_text(&desk.model).ends_with("done\nfourth\n"));
+    assert!(!last_text(&desk.model).contains("second"));
+    desk.session.replay().await.unwrap();
+    for left in [1, 0] {
+        assert_eq!(desk.session.rewind().await.unwrap().turns, left);
+    }
+    assert_eq!((desk.read("a"), desk.session.info().await.unwrap().status), (None, Status::New));
+    assert_eq!(desk.session.rewind().await.unwrap_err().kind(), ErrorKind::Refused);
+}
+
+#[tokio::test]
+async fn what_the_user_did_while_a_call_waited_is_theirs() {
+    let replies = [bash("echo agent | tee a b"), call("deploy"), bash("echo again > b"), call("deploy")];
+    let desk = Desk::new(replies).await;
+    desk.session.run("go").await.unwrap();
+    desk.write("b", "user");
+    desk.write("c", "user");
+    assert_eq!(desk.session.decide(None, Decision::approve()).await.unwrap().status, Status::Waiting);
+    assert_eq!(names(&desk.session.rewind().await.unwrap().kept), ["b"]);
+    assert_eq!(["a", "b", "c"].map(|name| desk.read(name)), [None, Some("user".into()), Some("user".into())]);
+    assert!(desk.session.pending().await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn what_the_user_did_after_a_crash_is_theirs_whatever_comes_next() {
+    for next in ["nothing", "resume", "prompt"] {
+        let desk = Desk::new([bash("echo agent | tee a b"), call("slow")]).await;
+        desk.crash().await;
+        tokio::time::sleep(Duration::from_millis(600)).await;
+        desk.write("b", "user");
+        desk.write("c", "user");
+        match next {
+            "resume" => drop(desk.session.resume().await.unwrap()),
+            "prompt" => drop((desk.session.run("never mind").await.unwrap(), desk.session.rewind().await.unwrap())),
+            _ => {}
+        }
+        desk.session.replay().await.unwrap();
+        let rewind = desk.session.rewind().await.unwrap();
+        assert_eq!((names(&rewind.restored), names(&rewind.kept)), (vec!["a", "late"], vec!["b", "c"]), "{next}");
+        assert_eq!(["a", "b", "c"].map(|name| desk.read(name)), [None, Some("user".into()), Some("user".into())]);
+    }
+}
+
+#[tokio::test]
+async fn a_crash_while_nothing_could_write_leaves_no_doubt_about_a_prompt_edit() {
+    let desk = Desk::new([bash("echo agent | tee a b"), call("stuck")]).await;
+    desk.crash().await;
+    tokio::time::sleep(Duration::from_millis(30)).await;
+    desk.write("b", "user");
+    let rewind = desk.session.rewind().await.unwrap();
+    assert_eq!((names(&rewind.restored), names(&rewind.kept)), (vec!["a"], vec!["b"]));
+}
+
+#[tokio::test]
+async fn deleting_a_session_frees_its_space_and_leaves_its_fork_whole() {
+    let big = "head -c 1500000 /dev/urandom > big; head -c 1000000 /dev/zero | tr '\\0' x";
+    let desk = Desk::new([turn("echo 1 > a"), turn("echo 2 > a"), turn(big)].concat()).await;
+    for prompt in ["first", "second"] {
+        desk.session.run(prompt).await.unwrap();
+    }
+    let fork = desk.session.fork("fork").await.unwrap();
+    desk.session.run("third").await.unwrap();
+    let state = desk.top.path().join("state");
+    assert!(size(&state) > 2_500_000);
+    desk.store.delete("s").await.unwrap();
+    assert!(size(&state) < 300_000, "{}", size(&state));
+
+    let copy = desk.top.path().join("copy");
+    assert_eq!(fork.write_files(&copy).await.unwrap(), []);
+    assert_eq!((fs::read_to_string(copy.join("a")).unwrap(), copy.join("big").exists()), ("2\n".into(), false));
+    assert_eq!(fork.write_files(&copy).await.unwrap_err().kind(), ErrorKind::Config);
+    for expected in [Some("1\n".into()), None] {
+        fork.rewind().await.unwrap();
+        assert_eq!(desk.read("a"), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_store_in_memory_takes_back_the_words_and_admits_that_the_files_stay() {
+    let desk = Desk::on(|_| Store::memory(), turn("echo 1 > a")).await;
+    desk.session.run("go").await.unwrap();
+    assert_eq!(desk.session.write_files(desk.top.path().join("copy")).await.unwrap_err().kind(), ErrorKind::Refused);
+    assert!(desk.session.rewind().await.unwrap().unrecorded && desk.read("a").is_some());
+    assert!(desk.session.messages().await.unwrap().is_empty());
+}
