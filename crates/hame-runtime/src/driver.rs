@@ -34,6 +34,12 @@ pub fn detached_context(agent: &Agent, folder: Option<std::path::PathBuf>, event
     Ok(Executor::new(agent, seat)?.context(events, None))
 }
 
+/// Starts the sandbox that a session of this agent would get, without running its `setup`.
+pub async fn start_sandbox(agent: &Agent) -> Result<Arc<dyn hame_sandbox::Workspace>> {
+    let context = detached_context(agent, None, &Events::default())?;
+    context.scope.sandboxes.started(&context).await
+}
+
 /// The agent's tools, and the notices that gathering them gave.
 pub async fn inspect(agent: &Agent) -> Result<(Vec<ToolInfo>, Vec<String>)> {
     let events = Events::default();

@@ -61,7 +61,7 @@ pub(crate) fn start(settings: &Settings, needs: &Needs, program: &Path) -> Resul
     if settings.memory_mb.is_some() || settings.processes.is_some() {
         return Err(SandboxError::new("the sandbox cannot enforce `memory_mb` or `processes` on macOS; remove them"));
     }
-    let failed = |error: io::Error| SandboxError::new(format!("the sandbox cannot start: {error}"));
+    let failed = |error: io::Error| SandboxError::new(error.to_string());
     let mut policy = Policy::new(settings, needs, Programs::Host)?;
     SYSTEM_FOLDERS.split(' ').for_each(|folder| policy.layout.show_programs(Path::new(folder)));
     if rustix::process::geteuid().is_root() {

@@ -5,6 +5,8 @@ mod chat;
 mod completions;
 mod demo;
 mod deny;
+mod doctor;
+mod exec;
 mod files;
 mod fork;
 mod init;
@@ -47,6 +49,8 @@ pub enum Command {
     Files(files::Args),
     /// Run a session's record again offline, and name the calls that a config would decide differently
     Replay(replay::Args),
+    /// Run a command in the sandbox, and exit with its code
+    Exec(exec::Args),
     /// List the tools, with their risk, verdict and token cost
     Tools(tools::Args),
     /// Sign in to an MCP server or a connector
@@ -55,6 +59,8 @@ pub enum Command {
     Init(init::Args),
     /// Trust ./hame.toml as it is now
     Trust(trust::Args),
+    /// Say what this machine can enforce, and how to get the rest
+    Doctor(doctor::Args),
     /// Print the JSON Schema of hame.toml
     Schema,
     /// Print a shell's completion script
@@ -76,10 +82,12 @@ impl Command {
             Self::Rewind(args) => rewind::run(args).await,
             Self::Files(args) => files::run(args).await,
             Self::Replay(args) => replay::run(args).await,
+            Self::Exec(args) => exec::run(args).await,
             Self::Tools(args) => tools::run(args).await,
             Self::Login(args) => login::run(args).await,
             Self::Init(args) => init::run(args),
             Self::Trust(args) => trust::run(args),
+            Self::Doctor(args) => doctor::run(args).await,
             Self::Schema => schema::run(),
             Self::Completions(args) => completions::run(args),
         }

@@ -139,7 +139,7 @@ impl Confined {
         }
         let path = self.root.join(path);
         if let Some(opened) = path.strip_prefix(&self.root).ok().and_then(|inside| open_beneath(&link.root, inside)) {
-            return opened;
+            return Ok(opened);
         }
         Ok(link.ask(Message::new(request::OPEN).text(path)).await?.descriptor()?.into())
     }
@@ -147,18 +147,13 @@ impl Confined {
 
 /// Opens a path through the sandbox's own mounts, with no round trip. None where only a worker can tell the outcome:
 /// when the path leaves the workspace, or when this process may have had rights that a command lacks.
-fn open_beneath(root: &OwnedFd, path: &Path) -> Option<io::Result<File>> {
-    let (flags, beneath) =
-        (OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC, ResolveFlags::BENEATH);
-    let file =
-        match openat2(root, Path::new(".").join(path), flags, Mode::empty(), beneath | ResolveFlags::NO_MAGICLINKS) {
-            Ok(file) => File::from(file),
-            Err(error @ rustix::io::Errno::NOENT) => return Some(Err(error.into())),
-            Err(_) => return None,
-        };
+fn open_beneath(root: &OwnedFd, path: &Path) -> Option<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let beneath = ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS;
+    let file = File::from(openat2(root, Path::new(".").join(path), flags, Mode::empty(), beneath).ok()?);
     let metadata = file.metadata().ok()?;
     let readable = if metadata.uid() == rustix::process::geteuid().as_raw() { 0o400 } else { 0o004 };
-    (metadata.mode() & readable != 0 && (metadata.is_file() || metadata.is_dir())).then_some(Ok(file))
+    (metadata.mode() & readable != 0 && (metadata.is_file() || metadata.is_dir())).then_some(file)
 }
 
 #[async_trait]

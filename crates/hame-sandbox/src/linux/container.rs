@@ -53,7 +53,8 @@ pub(crate) async fn start(image: &str, settings: &Settings, needs: &Needs) -> Re
     let scratch = tempfile::Builder::new().prefix("hame-").tempdir().map_err(cannot_start)?;
     let home = real(scratch.path()).join("home");
     policy.home.build_in(&home, &mut policy.layout).and_then(|()| furnish(scratch.path())).map_err(cannot_start)?;
-    policy.layout.hollow_out();
+    let hollow = policy.layout.hollow_out();
+    make_hollow(&hollow, &policy.layout.regions, scratch.path()).map_err(cannot_start)?;
 
     let port = policy.proxy.is_needed().then_some(PROXY_PORT);
     let mut plan = super::plan(settings, &policy.layout, policy.variables(&home, port));
@@ -105,6 +106,20 @@ fn furnish(scratch: &Path) -> io::Result<()> {
     embedded::write_to(&scratch.join("own/helper"))?;
     fs::DirBuilder::new().mode(0o400).create(scratch.join("hidden-folder"))?;
     File::options().write(true).create_new(true).mode(0o000).open(scratch.join("hidden-file")).map(drop)
+}
+
+/// Makes a stand-in for each hidden folder that holds regions. Podman would copy the real one into a tmpfs.
+fn make_hollow(hollow: &[PathBuf], regions: &BTreeMap<PathBuf, Region>, scratch: &Path) -> io::Result<()> {
+    for path in regions.keys().filter(|path| hollow.iter().any(|folder| path.starts_with(folder))) {
+        let stand_in = stand_in(scratch, path);
+        fs::create_dir_all(stand_in.parent().unwrap_or(scratch))?;
+        if path.is_dir() { fs::create_dir_all(stand_in) } else { fs::write(stand_in, "") }?;
+    }
+    Ok(())
+}
+
+fn stand_in(scratch: &Path, path: &Path) -> PathBuf {
+    scratch.join("hollow").join(path.strip_prefix("/").unwrap_or(path))
 }
 
 fn options(engine: &Path, settings: &Settings, policy: &Policy) -> Vec<String> {
@@ -180,26 +195,28 @@ impl Container {
 
     fn mounts<'a>(&self, covers: impl Iterator<Item = &'a (PathBuf, Cover)>) -> Vec<OsString> {
         let scratch = self.scratch.path();
-        // For each path inside, its source and whether it is read-only. No source is an empty folder.
-        let mut mounts = BTreeMap::from([(PathBuf::from(OWN_FOLDER), (Some(scratch.join("own")), true))]);
+        // For each path inside, its source and whether it is read-only.
+        let mut mounts = BTreeMap::from([(PathBuf::from(OWN_FOLDER), (scratch.join("own"), true))]);
         for (path, region) in &self.regions {
-            mounts.insert(path.clone(), ((*region != Region::Empty).then(|| path.clone()), *region == Region::Read));
+            let source = if *region == Region::Empty { stand_in(scratch, path) } else { path.clone() };
+            mounts.insert(path.clone(), (source, *region != Region::Write));
         }
         // An engine follows a link that it is asked to mount. Where it leads has a cover of its own.
         for (path, cover) in covers.filter(|(path, _)| !path.is_symlink()) {
-            let masks = |(source, _): &(Option<PathBuf>, bool)| *source == Some(scratch.join("hidden-folder"));
-            if path.ancestors().filter_map(|above| mounts.get(above)).any(masks) {
+            let Some((above, (source, read_only))) = path.ancestors().find_map(|above| mounts.get_key_value(above))
+            else {
                 continue;
+            };
+            // Under a stand-in there is nothing to cover, and a bind would bring the real thing back.
+            if above == source {
+                let mask = scratch.join(if path.is_dir() { "hidden-folder" } else { "hidden-file" });
+                let source = if *cover == Cover::Hide { mask } else { path.clone() };
+                mounts.insert(path.clone(), (source, *read_only || *cover != Cover::Pin));
             }
-            let mask = scratch.join(if path.is_dir() { "hidden-folder" } else { "hidden-file" });
-            let read_only =
-                path.ancestors().find_map(|above| mounts.get(above)).is_some_and(|(_, read_only)| *read_only);
-            let source = if *cover == Cover::Hide { mask } else { path.clone() };
-            mounts.insert(path.clone(), (Some(source), read_only || *cover != Cover::Pin));
         }
-        let option = |(target, (source, read_only)): (PathBuf, (Option<PathBuf>, bool))| {
-            let mut option = OsString::from(if source.is_some() { "--mount=type=bind" } else { "--mount=type=tmpfs" });
-            source.iter().for_each(|source| add_field(&mut option, "source", source));
+        let option = |(target, (source, read_only)): (PathBuf, (PathBuf, bool))| {
+            let mut option = OsString::from("--mount=type=bind");
+            add_field(&mut option, "source", &source);
             add_field(&mut option, "target", &target);
             option.push(if read_only { ",readonly" } else { "" });
             option

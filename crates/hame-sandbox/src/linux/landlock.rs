@@ -87,7 +87,7 @@ pub(super) async fn start(settings: &Settings, needs: &Needs, why: &str) -> Resu
     let version = Version::current();
     if version.0 == 0 {
         return Err(SandboxError::new(format!(
-            "the sandbox cannot start: {why}, and the kernel has no Landlock. {HOW_TO_ALLOW_NAMESPACES} \
+            "{why}, and the kernel has no Landlock. {HOW_TO_ALLOW_NAMESPACES} \
              Or use kind = \"container\"."
         )));
     }
@@ -151,7 +151,7 @@ fn refuse_unenforceable(
         return Ok(());
     };
     Err(SandboxError::new(format!(
-        "the sandbox cannot enforce {what}, since {why}. {HOW_TO_ALLOW_NAMESPACES} Or use kind = \"container\", or {instead}."
+        "it cannot enforce {what}, since {why}. {HOW_TO_ALLOW_NAMESPACES} Or use kind = \"container\", or {instead}."
     )))
 }
 

@@ -107,5 +107,5 @@ fn ownership_notice(root: &Path) -> Option<String> {
 }
 
 fn cannot_start(error: io::Error) -> SandboxError {
-    SandboxError::new(format!("the sandbox cannot start: {error}; `hame doctor` says what this machine allows"))
+    SandboxError::new(format!("{error}; `hame doctor` says what this machine allows"))
 }

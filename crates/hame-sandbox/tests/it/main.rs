@@ -1,0 +1,47 @@
+//! Real sandboxes of every kind, each test with a home, files and servers of its own.
+
+#![cfg(helper)]
+
+/// Makes a module of tests out of each `async fn(Kind)` named, with one test for each kind.
+macro_rules! on {
+    ($kinds:tt: $($behaviour:ident),+ $(,)?) => { $(on!(@module $behaviour $kinds);)+ };
+    (@module $behaviour:ident [$($name:ident),+]) => {
+        mod $behaviour {
+            $(
+                #[tokio::test]
+                async fn $name() {
+                    if let Some(kind) = crate::world::Kind::named(stringify!($name)) {
+                        super::$behaviour(kind).await;
+                    }
+                }
+            )+
+        }
+    };
+}
+
+mod every_kind;
+mod files;
+mod limits;
+mod network;
+mod protected;
+mod site;
+mod workloads;
+mod world;
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+/// Root and an ordinary user meet different rules in the kernel.
+#[test]
+fn everything_holds_for_an_ordinary_user_too() {
+    const NOBODY: u32 = 65_534;
+    if !rustix::process::geteuid().is_root() {
+        return;
+    }
+    let mut tests = Command::new("/proc/self/exe");
+    // Containers for a user who is not root need a range of ids, which `nobody` lacks.
+    tests.args(["--skip", "::container", "--skip", "::hosted", "--skip", "::unconfined"]).uid(NOBODY).gid(NOBODY);
+    let output = tests.env_clear().envs(std::env::var("CI").map(|ci| ("CI", ci))).current_dir("/").output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && printed.contains("::landlock ... ok"), "{printed}");
+}
