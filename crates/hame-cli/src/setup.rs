@@ -184,7 +184,11 @@ impl Setup {
 
 /// The store under `HAME_HOME`.
 pub fn store() -> Result<Store, Failure> {
-    Ok(Store::open(Store::default_folder()?)?)
+    let folder = Store::default_folder()?;
+    Store::open(&folder).map_err(|error| match rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK) {
+        Ok(()) => error.into(),
+        Err(_) => Failure::failed(format!("{error}; set HAME_HOME to a folder that you can write")),
+    })
 }
 
 /// The session `id`, if there is one.

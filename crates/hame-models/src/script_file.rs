@@ -78,6 +78,7 @@ impl ScriptFile {
         if bytes.len() > size::REPLY {
             return Err(fail(format!("the script {file} is larger than {}", size::describe(size::REPLY))));
         }
+        let bytes = in_utf8(bytes);
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let invalid = |error: serde_json::Error| fail(format!("{file}:{}: not a script: {error}", error.line()));
         let Versioned { version } = serde_json::from_slice(json).map_err(invalid)?;
@@ -106,6 +107,16 @@ impl ScriptFile {
         let first = request.messages.first().map_or("", |message| message.text());
         Place { conversation: self.script.conversations.iter().position(|each| first.contains(&each.when)), reply: 0 }
     }
+}
+
+/// Windows PowerShell saves what is redirected to a file as UTF-16.
+fn in_utf8(bytes: Vec<u8>) -> Vec<u8> {
+    let unit = match bytes[..] {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return bytes,
+    };
+    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).into_bytes()
 }
 
 #[async_trait]

@@ -132,6 +132,25 @@ fn a_missing_key_is_named_and_leaves_no_session() {
 }
 
 #[test]
+fn a_path_that_the_sandbox_would_refuse_stops_the_run_before_the_model_is_asked() {
+    let world = World::new(&format!("{SANDBOX}read = [\n\"home\",\n\"missing\"]"), &[say("Done.")]);
+    world.run(&["go"]).exits(2).says("agent.toml:6: sandbox.read: cannot use");
+    world.hame_in("home", &["run", "--model", "script/../script.json", "go"]).exits(2).says("whole home folder");
+    world.configure("agent.toml", "[sandbox]");
+    world.run(&["go"]).exits(2).says("agent.toml:2: sandbox.workspace:").says("force = true");
+    world.configure("agent.toml", "[sandbox]\nforce = true");
+    world.run(&["go"]).exits(0);
+}
+
+#[test]
+fn a_script_that_powershell_saved_plays() {
+    let world = World::new("", &[say("Grüße")]);
+    let script = format!("\u{feff}{}\r\n", world.read("script.json"));
+    world.write("script.json", script.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    world.run(&["go"]).exits(0).prints("Grüße");
+}
+
+#[test]
 fn the_demo_is_refused_then_fails_then_passes() {
     let ran = World::new("", &[]).hame(&["demo"]).exits(0);
     let story =

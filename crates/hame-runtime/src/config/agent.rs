@@ -46,8 +46,10 @@ impl Config {
             .harness(self.harness()?))
     }
 
-    /// [`Agent::check`] on an agent from this config, with the line of the key at fault.
+    /// Checks what only a turn needs, before anything is spent: the sandbox's paths, the model, keys and tokens.
+    /// `agent` is from this config, and an error has the line of the key at fault.
     pub fn check(&self, agent: &Agent) -> Result<()> {
+        self.check_paths()?;
         let Err(error) = agent.check() else { return Ok(()) };
         let (model, endpoint) = self.model()?;
         let Err(fault) = hame_models::open(&model, &endpoint) else {

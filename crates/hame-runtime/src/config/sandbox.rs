@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use globset::Glob;
 use hame_sandbox::{Access, ContainerSandbox, Grants, LocalSandbox, Unconfined};
 
 use super::Config;
@@ -40,6 +41,30 @@ impl Config {
         let places = [file.path().to_owned(), real(file.path())];
         let is_inside = |folder: &PathBuf| places.iter().any(|place| place.starts_with(real(folder)));
         Ok(keys.kind == KindKey::Unconfined || writable.iter().any(is_inside))
+    }
+
+    /// What would otherwise stop the sandbox only at the first call, after the model has been paid for a reply.
+    pub(super) fn check_paths(&self) -> Result<()> {
+        let (Some(keys), Some(workspace)) = (&self.keys.sandbox, self.workspace()?) else { return Ok(()) };
+        for (key, written) in [("read", &keys.read), ("write", &keys.write)] {
+            for (index, path) in self.paths(key, written)?.iter().enumerate() {
+                let missing =
+                    |why| format!("cannot use {}: {why}; make it, or remove it from the list", path.display());
+                path.metadata()
+                    .map_err(|why| self.document.error(&["sandbox", key, &index.to_string()], missing(why)))?;
+            }
+        }
+        let holds_home =
+            workspace.parent().is_none() || dirs::home_dir().is_some_and(|home| real(&home).starts_with(&workspace));
+        if !holds_home || keys.force || keys.kind == KindKey::Unconfined {
+            return Ok(());
+        }
+        let problem =
+            format!("{} holds your whole home folder, keys included; work in a project's folder", workspace.display());
+        Err(match self.written {
+            true => self.document.error(&["sandbox", "workspace"], format_args!("{problem}, or add force = true")),
+            false => Error::config(problem),
+        })
     }
 
     pub(super) fn add_sandbox(&self, harness: Harness) -> Result<Harness> {
@@ -136,6 +161,7 @@ impl Config {
     /// People write `hide` from the workspace or from the file's folder, and to miss is the worse mistake, so a
     /// relative entry hides what it names from either.
     fn hidden(&self, keys: &SandboxKeys, granted: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        self.each(&["sandbox", "hide"], &keys.hide, |entry| Glob::new(entry).map(drop))?;
         let mut hidden: Vec<PathBuf> = keys.hide.iter().map(PathBuf::from).collect();
         for path in self.paths("hide", &keys.hide)? {
             let workspace = real(&self.written_workspace(keys)?);
