@@ -3,7 +3,9 @@
 //! Internal to hame. Rely on the command line instead; this crate's interface changes without notice.
 
 mod commands;
+mod eval;
 mod exit;
+mod pages;
 mod setup;
 mod signals;
 mod terminal;

@@ -171,6 +171,9 @@ pub struct RunResult {
     /// What failed, or which limit was reached and how to go on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// Whether it failed because the model's provider did, rather than through anything that the model or the harness did.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outage: bool,
     /// The calls that wait for a person.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pending: Vec<PendingCall>,

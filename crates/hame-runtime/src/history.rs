@@ -154,7 +154,7 @@ async fn items(records: &Records, transcript: &Transcript, at_work: &AtWork) -> 
                 open += 1;
             }
             (_, Author::User) => all.push(HistoryItem::Prompt { text, at }),
-            (_, Author::Harness) => all.push(HistoryItem::Feedback { text, at }),
+            (_, Author::Harness | Author::Provider) => all.push(HistoryItem::Feedback { text, at }),
             (_, Author::Summary) => all.push(HistoryItem::Summary { text, at, cost_usd }),
         }
     }

@@ -52,6 +52,8 @@ pub(crate) enum Author {
     User,
     Harness,
     Summary,
+    /// The reason why a request failed. It is in no transcript.
+    Provider,
 }
 
 /// What the gate did with a call.

@@ -6,6 +6,7 @@ mod completions;
 mod demo;
 mod deny;
 mod doctor;
+mod eval;
 mod exec;
 mod files;
 mod fork;
@@ -51,6 +52,8 @@ pub enum Command {
     Replay(replay::Args),
     /// Run a command in the sandbox, and exit with its code
     Exec(exec::Args),
+    /// Compare configurations on the same tasks
+    Eval(eval::Args),
     /// List the tools, with their risk, verdict and token cost
     Tools(tools::Args),
     /// Sign in to an MCP server or a connector
@@ -83,6 +86,7 @@ impl Command {
             Self::Files(args) => files::run(args).await,
             Self::Replay(args) => replay::run(args).await,
             Self::Exec(args) => exec::run(args).await,
+            Self::Eval(args) => eval::run(args).await,
             Self::Tools(args) => tools::run(args).await,
             Self::Login(args) => login::run(args).await,
             Self::Init(args) => init::run(args),

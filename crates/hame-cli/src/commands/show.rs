@@ -1,22 +1,26 @@
 //! `hame show`: a session whole, with uncut results, verdicts and approvals.
 
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use hame_runtime::{History, HistoryItem, RecordedCall, RunResult, SessionInfo};
 use serde::Serialize;
 
 use crate::exit::{self, Exit, Failure};
-use crate::setup;
 use crate::terminal::call::{elapsed, in_full, moment};
 use crate::terminal::streams::print;
 use crate::terminal::visible::{json_line, one_line, visible};
 use crate::turn::count;
+use crate::{pages, setup};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Print it as one JSON object
     #[arg(long)]
     json: bool,
+    /// Write it as one self-contained page
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    html: Option<PathBuf>,
     /// The session
     id: String,
 }
@@ -32,10 +36,13 @@ struct Whole<'a> {
 pub async fn run(args: Args) -> Exit {
     let store = setup::store()?;
     let (info, history) = (store.info(&args.id).await?, store.history(&args.id).await?);
+    if let Some(file) = &args.html {
+        pages::session::write(pages::Page::create(file)?, &history)?;
+    }
     if args.json {
         let session = super::sessions::describe(&info);
         print(json_line(&Whole { session, items: &history.items, last_turn: &history.last_turn }))?;
-    } else {
+    } else if args.html.is_none() {
         print_session(&info, &history)?;
     }
     Ok(exit::OK)

@@ -12,7 +12,7 @@ use hame_models::{Delta, ModelError, ModelErrorKind, Request};
 use super::Executor;
 use super::conversation::id_digest;
 use crate::hooks::Hooks;
-use crate::records::Entry;
+use crate::records::{Author, Entry};
 use crate::{Context, Error, Event, Price, Result, lock};
 
 const MOST_CALLS: usize = 512;
@@ -90,10 +90,9 @@ impl Executor {
             ModelErrorKind::Overflow => Fault::Overflow,
             _ => Fault::Lasting,
         };
-        match error.retry_after {
-            Some(wait) => self.failure(fault, &format!("{error} (it asks for a wait of {} seconds)", wait.as_secs())),
-            None => self.failure(fault, &error.message),
-        }
+        let author = if error.kind == ModelErrorKind::Refusal { Author::Harness } else { Author::Provider };
+        let wait = error.retry_after.map(|wait| format!(" (it asks for a wait of {} seconds)", wait.as_secs()));
+        self.failure(fault, author, &format!("{error}{}", wait.unwrap_or_default()))
     }
 
     /// Redacts the reply, and gives each call an id that is unique in the session.

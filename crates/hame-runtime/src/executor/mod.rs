@@ -24,7 +24,7 @@ pub(crate) use toolbox::Toolbox;
 use crate::assembly::Assembly;
 use crate::call_context::Deps;
 use crate::event::Events;
-use crate::records::Records;
+use crate::records::{Author, Entry, Records};
 use crate::snapshots::Snapshots;
 use crate::{Agent, Context, ErrorKind, Result, gate, lock};
 use conversation::Conversation;
@@ -84,7 +84,9 @@ impl Executor {
         #[cfg(feature = "traces")]
         let span = crate::traces::start(&work);
         let outcome = match self.dispatch(work, events).await {
-            Err(error) if error.kind() != ErrorKind::Store => self.failure(Fault::Lasting, &error.to_string()),
+            Err(error) if error.kind() != ErrorKind::Store => {
+                self.failure(Fault::Lasting, Author::Harness, &error.to_string())
+            }
             outcome => outcome?,
         };
         #[cfg(feature = "traces")]
@@ -141,9 +143,9 @@ impl Executor {
         Ok(Outcome::Ready { snapshot })
     }
 
-    fn failure(&self, fault: Fault, reason: &str) -> Outcome {
-        let reason = self.scope.records.put_aside(self.scope.agent.secrets.redact(reason)).record;
-        Outcome::Failed { fault, reason }
+    fn failure(&self, fault: Fault, author: Author, reason: &str) -> Outcome {
+        let entry = Entry { author, ..Entry::aside(self.scope.agent.secrets.redact(reason)) };
+        Outcome::Failed { fault, reason: self.scope.records.put_entry(entry).record }
     }
 
     pub(crate) fn stored_context(&self) -> &Value {

@@ -4,7 +4,7 @@ use hame_core::machine::{Limit, Machine, Note, Stop};
 use hame_core::message::{Call, Message};
 use serde_json::Value;
 
-use crate::records::{Records, Request};
+use crate::records::{Author, Records, Request};
 use crate::{Event, PendingCall, Result, RunResult, Status};
 
 /// A call's arguments as JSON, or as the string that the model wrote if that is none.
@@ -77,6 +77,10 @@ pub async fn result_of(records: &Records, machine: &Machine, session: &str, pric
         Some(Stop::Limit(limit)) => (String::new(), Some(describe(*limit))),
         _ => (String::new(), None),
     };
+    let outage = match machine.stop() {
+        Some(Stop::Failed { reason }) => records.entry(*reason).await?.author == Author::Provider,
+        _ => false,
+    };
     let spent = machine.spent();
     Ok(RunResult {
         session: session.into(),
@@ -86,6 +90,7 @@ pub async fn result_of(records: &Records, machine: &Machine, session: &str, pric
         cost_usd: (priced || spent.nano_usd > 0).then_some(spent.nano_usd as f64 / 1e9),
         steps: machine.steps(),
         reason,
+        outage,
         pending: pending_calls(records, machine).await?,
     })
 }

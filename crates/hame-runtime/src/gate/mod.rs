@@ -69,10 +69,12 @@ pub(crate) async fn pass(context: Context, work: CallWork) -> Result<Outcome> {
     let mut stored = call.arguments.clone();
     scope.agent.secrets.scrub_json(&mut stored);
     if let Verdict::Ask(_) = judgement.verdict {
+        if stored != call.arguments {
+            let problem = "it needs approval, and its arguments hold a secret, which cannot be shown or stored";
+            return Ok(passage.stopped(&context, Stopped::Blocked(format!("{problem}; let the tool read it by name"))));
+        }
         let digest = judge::digest(tool, &stored, &judgement.facts);
-        // The digest is of the redacted arguments, so a grant cannot tell one secret from another.
-        let is_granted = stored == call.arguments && work.grants.contains(&digest);
-        if !is_granted && shown.is_none_or(|shown| shown.digest != digest) {
+        if !work.grants.contains(&digest) && shown.is_none_or(|shown| shown.digest != digest) {
             return Ok(Box::pin(park(&context, tool, stored, judgement, digest)).await);
         }
     }

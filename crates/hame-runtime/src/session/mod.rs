@@ -22,7 +22,7 @@ pub use runner::check_prompt;
 
 use crate::call_context::Deps;
 use crate::executor::{Executor, Seat, pending_calls};
-use crate::store::{Claim, Header, Row};
+use crate::store::{Header, Row};
 use crate::{
     Agent, Error, ErrorKind, History, PendingCall, Result, Rewind, SessionInfo, SkippedFile, Store, history, lock,
 };
@@ -177,6 +177,12 @@ impl Session {
         self.0.controls.send(Control::Cancel)
     }
 
+    /// Its sandbox, started and set up, for the program's own use: no rule or hook applies, and nothing is recorded.
+    pub async fn sandbox(&self) -> Result<Arc<dyn hame_sandbox::Workspace>> {
+        let executor = self.0.executor(&self.store().row(self.id()).await?)?;
+        executor.context(&Default::default(), None).workspace().await
+    }
+
     /// Its status, title and context.
     pub async fn info(&self) -> Result<SessionInfo> {
         self.store().info(self.id()).await
@@ -242,15 +248,12 @@ impl Live {
         }
     }
 
-    /// The executor of the last run, so that its sandbox lives on, brought in line with what is stored now.
-    fn executor(&self, claim: &Claim) -> Result<Arc<Executor>> {
+    /// The executor of the last run, so that its sandbox lives on.
+    fn executor(&self, row: &Row) -> Result<Arc<Executor>> {
         let mut kept = lock(&self.executor);
-        match kept.as_ref().filter(|executor| *executor.stored_context() == claim.row.header.context) {
-            Some(executor) => {
-                executor.catch_up(claim.row.next);
-                Ok(Arc::clone(executor))
-            }
-            None => Ok(Arc::clone(kept.insert(Arc::new(Executor::new(&self.agent, self.seat(&claim.row))?)))),
+        match kept.as_ref().filter(|executor| *executor.stored_context() == row.header.context) {
+            Some(executor) => Ok(Arc::clone(executor)),
+            None => Ok(Arc::clone(kept.insert(Arc::new(Executor::new(&self.agent, self.seat(row))?)))),
         }
     }
 }

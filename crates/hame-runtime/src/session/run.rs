@@ -58,7 +58,7 @@ impl Run {
     fn failure(&self, error: &Error) -> RunResult {
         let (answer, usage, cost_usd, steps, pending) = Default::default();
         let (session, reason) = (self.session.clone(), Some(error.to_string()));
-        RunResult { session, status: Status::Failed, answer, usage, cost_usd, steps, reason, pending }
+        RunResult { session, status: Status::Failed, answer, usage, cost_usd, steps, reason, outage: false, pending }
     }
 }
 

@@ -84,7 +84,8 @@ pub(super) async fn run(opened: Opened, start: Start, events: Events) -> Result<
     let agent = live.agent.assembly()?;
     agent.check_keys()?;
     let claim = agent.store.claim(&live.id, live.passing).await?;
-    let (executor, in_flight) = (live.executor(&claim)?, FuturesUnordered::new());
+    let (executor, in_flight) = (live.executor(&claim.row)?, FuturesUnordered::new());
+    executor.catch_up(claim.row.next);
     let mut runner = Runner { opened, agent, executor, events, in_flight, claim, header_changed: false, acting: None };
     Box::pin(runner.start(start)).await?;
     runner.run_to_stop().await?;

@@ -1,0 +1,17 @@
+"""A cache of bounded size."""
+
+from collections import OrderedDict
+
+
+class Cache:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.entries: OrderedDict[str, int] = OrderedDict()
+
+    def get(self, key: str) -> int | None:
+        return self.entries.get(key)
+
+    def put(self, key: str, value: int) -> None:
+        self.entries[key] = value
+        if len(self.entries) > self.size:
+            self.entries.popitem(last=False)
