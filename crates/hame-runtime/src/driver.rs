@@ -1,24 +1,87 @@
 //! What hame's other crates need beyond the public API: the parts from which a second driver is built.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hame_core::Ref;
 use hame_core::machine::Plan;
 use hame_sandbox::Traits;
 
+use crate::agent::ModelChoice;
 pub use crate::call_context::Deps;
 pub use crate::event::Events;
 pub use crate::executor::{Executor, Seat, event_of, pending_calls, result_of, status_of};
 pub use crate::history::{messages, read as history};
 pub use crate::records::{Records, Shelf, now_millis};
-pub use crate::session::check_prompt;
+pub use crate::session::{check_context, check_prompt, title_of};
 pub use crate::snapshots::Snapshots;
-pub use crate::store::check_id;
-use crate::{Agent, Context, Event, Result, Store, ToolInfo};
+#[cfg(feature = "store")]
+pub use crate::store::skipped_file;
+pub use crate::store::{Header, busy, check_id, not_found};
+use crate::{Agent, Context, Decision, Event, Result, Store, ToolInfo};
 
 /// What the machine must know of this agent.
 pub fn plan(agent: &Agent) -> Result<Plan> {
     Ok(agent.assembly()?.plan())
+}
+
+/// The agent's name, which is also its task queue.
+pub fn name(agent: &Agent) -> &str {
+    &agent.definition.name
+}
+
+/// Whether the agent's turns report their cost.
+pub fn is_priced(agent: &Agent) -> bool {
+    agent.definition.price.is_some()
+}
+
+/// A digest of each part of the agent. It leaves out paths and addresses, which may differ between machines.
+pub fn fingerprint(agent: &Agent) -> Result<BTreeMap<String, u64>> {
+    let agent = agent.assembly()?;
+    let harness = &agent.harness;
+    let model = match &agent.model {
+        ModelChoice::Named(name) => name,
+        ModelChoice::Given(model) => model.name(),
+    };
+    let tools: Vec<_> = harness.tools.iter().map(|tool| (&tool.spec, tool.risk)).collect();
+    let sandbox = agent.sandbox.as_ref().map(|sandbox| (sandbox.access, sandbox.unconfined, &sandbox.setup));
+    let parts = [
+        ("model", format!("{:?}", (model, agent.temperature, &agent.reasoning_effort))),
+        ("instructions", format!("{:?}", (&agent.instructions, agent.instructions_fn.is_some()))),
+        ("output schema", serde_json::json!(agent.output_schema).to_string()),
+        ("limits", format!("{:?}", agent.limits)),
+        ("sandbox", format!("{sandbox:?}")),
+        ("tools", serde_json::json!(tools).to_string()),
+        ("permissions", format!("{:?}", (&harness.permissions, harness.policies.len()))),
+        ("hooks", harness.hooks.len().to_string()),
+        ("subagents", format!("{:?}", harness.subagents)),
+        #[cfg(feature = "mcp")]
+        ("MCP servers", format!("{:?}", harness.mcps.names())),
+        #[cfg(feature = "skills")]
+        ("skills", harness.skills.len().to_string()),
+    ];
+    Ok(parts.into_iter().map(|(part, text)| (part.into(), crate::digest(&[&text]))).collect())
+}
+
+/// `decision` without the values of the agent's secrets.
+pub fn redact_decision(agent: &Agent, decision: Decision) -> Result<Decision> {
+    Ok(decision.redacted(&agent.assembly()?.secrets))
+}
+
+/// Has the agent redact `value` from now on.
+pub fn add_secret(agent: &Agent, value: &str) -> Result<()> {
+    agent.assembly()?.secrets.add(value);
+    Ok(())
+}
+
+/// An [`Event::Notice`].
+pub fn notice(message: String) -> Event {
+    Event::Notice { message }
+}
+
+/// An [`Event::Retry`] with no wait, which voids the text since the last reply.
+pub fn retry(message: String, subagent: Option<String>) -> Event {
+    Event::Retry { message, seconds: 0.0, subagent }
 }
 
 /// What is known of the agent's sandbox before it starts.

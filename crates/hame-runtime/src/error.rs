@@ -54,7 +54,8 @@ impl Error {
         Self::new(ErrorKind::Store, message)
     }
 
-    pub(crate) fn refused(session: &str, refusal: Refusal) -> Self {
+    #[doc(hidden)]
+    pub fn refused(session: &str, refusal: Refusal) -> Self {
         Self::new(ErrorKind::Refused, format!("session {session}: {refusal}"))
     }
 }

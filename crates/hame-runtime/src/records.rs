@@ -212,6 +212,13 @@ impl Records {
         lock(&self.inner).unsaved.clone()
     }
 
+    /// The same, and numbers the next record with a multiple of `round`, so that a number tells which batch it is in.
+    pub fn unsaved_batch(&self, round: u64) -> Vec<(Ref, Arc<[u8]>)> {
+        let mut inner = lock(&self.inner);
+        inner.next.number = inner.next.number.next_multiple_of(round);
+        inner.unsaved.clone()
+    }
+
     /// Lets go of the records numbered below `number`.
     pub fn saved(&self, number: u64) {
         lock(&self.inner).unsaved.retain(|(record, _)| record.number >= number);

@@ -47,6 +47,25 @@ pub use hame_sandbox::{Access, Sandbox};
 pub use hame_sandbox::{ContainerSandbox, LocalSandbox, Unconfined};
 pub use serde_json::{Value, json};
 
+/// The same agents on [Temporal](https://temporal.io): sessions that outlast their client and any one worker.
+///
+/// ```no_run
+/// use hame::{Agent, durable::Cluster};
+///
+/// # async fn example(agent: Agent, stop: impl Future<Output = ()> + Send) -> hame::Result<()> {
+/// let cluster = Cluster::from_env().await?;
+/// // In each worker process:
+/// cluster.worker(&agent).max_sessions(20).run_until(stop).await?;
+/// // Anywhere else:
+/// let session = cluster.session(&agent).id("release-42").open().await?;
+/// let result = session.run("ship it").await?;
+/// # Ok(()) }
+/// ```
+#[cfg(feature = "temporal")]
+pub mod durable {
+    pub use hame_temporal::{Cluster, ClusterBuilder, Session, SessionBuilder, Worker};
+}
+
 /// What it takes to implement [`Model`].
 pub mod model {
     pub use hame_models::{Delta, ModelError, ModelErrorKind, Request, RequestCache, SeenRequest};

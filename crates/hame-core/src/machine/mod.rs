@@ -27,7 +27,7 @@ impl Machine {
     pub fn step(&mut self, now: u64, input: Input) -> Result<Vec<Effect>, Refusal> {
         self.admits(&input)?;
         let Self { root, turn } = self;
-        turn.clock(now, matches!(input, Input::Resume { .. } | Input::Sealed { .. }));
+        turn.clock(now, matches!(input, Input::Planned { .. } | Input::Resume { .. } | Input::Sealed { .. }));
         match input {
             Input::Prompt { prompt, plan } => {
                 root.close_calls(turn);
@@ -62,6 +62,7 @@ impl Machine {
             Input::Tick => {}
             Input::Done { ticket, outcome } if turn.chore == Some(ticket) => turn.finish_chore(outcome),
             Input::Done { ticket, outcome } => root.receive(ticket, &mut Some(outcome), turn),
+            Input::Planned { plan } => turn.plan = plan,
             Input::Moved { note } => {
                 turn.prepared = false;
                 turn.aside = note.or(turn.aside);
@@ -154,6 +155,11 @@ impl Machine {
         let mut children = Vec::new();
         self.root.visit(&mut |thread| children.extend(thread.children(&self.turn)));
         children
+    }
+
+    /// The plan of the last turn.
+    pub fn plan(&self) -> &Plan {
+        &self.turn.plan
     }
 
     /// How many turns have begun.

@@ -26,6 +26,8 @@ pub enum Input {
     Tick,
     /// Work ended. An outcome whose ticket is no longer awaited is ignored.
     Done { ticket: Ticket, outcome: Outcome },
+    /// A worker has taken the turn up, with its own limits. The wait for it does not count against them.
+    Planned { plan: Plan },
     /// The workspace moved to another machine, and the model is to be told `note`.
     Moved { note: Option<Text> },
     /// The driver died with a span open. `end` is the workspace as it left it, and `latest` as it is now.

@@ -12,6 +12,7 @@ mod toolbox;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use hame_core::machine::{Fault, Outcome, Work};
 use serde_json::Value;
@@ -24,9 +25,10 @@ pub(crate) use toolbox::Toolbox;
 use crate::assembly::Assembly;
 use crate::call_context::Deps;
 use crate::event::Events;
+use crate::hooks::guarded;
 use crate::records::{Author, Entry, Records};
 use crate::snapshots::Snapshots;
-use crate::{Agent, Context, ErrorKind, Result, gate, lock};
+use crate::{Agent, Context, Decision, ErrorKind, PendingCall, Result, gate, lock};
 use conversation::Conversation;
 use sandboxes::Sandboxes;
 
@@ -130,6 +132,17 @@ impl Executor {
         }
     }
 
+    /// What the agent's approver says of a waiting call, if there is one and it decides.
+    pub async fn ask_approver(&self, pending: PendingCall, events: &Events) -> Option<Decision> {
+        let approver = self.scope.agent.approver.clone()?;
+        let context =
+            self.context(events, pending.subagent.as_deref()).for_call(&pending.call, None, Default::default());
+        let asked = guarded(Duration::MAX, async { Ok(approver(context.clone(), pending).await) }).await;
+        asked
+            .inspect_err(|why| context.notice(format!("the approver failed, so the call goes on waiting: {why}")))
+            .ok()?
+    }
+
     pub(crate) fn context(&self, events: &Events, subagent: Option<&str>) -> Context {
         let (scope, events) = (Arc::clone(&self.scope), events.clone());
         Context { scope, events, subagent: subagent.map(Arc::from), call: None }
@@ -141,6 +154,11 @@ impl Executor {
             _ => None,
         };
         Ok(Outcome::Ready { snapshot })
+    }
+
+    /// The outcome of work that cannot be done, now or later.
+    pub fn lasting_failure(&self, reason: &str) -> Outcome {
+        self.failure(Fault::Lasting, Author::Harness, reason)
     }
 
     fn failure(&self, fault: Fault, author: Author, reason: &str) -> Outcome {
@@ -158,7 +176,7 @@ impl Executor {
     }
 
     /// What no snapshot may hold.
-    pub(crate) fn hidden(&self) -> Vec<PathBuf> {
+    pub fn hidden(&self) -> Vec<PathBuf> {
         self.scope.hidden()
     }
 
@@ -178,8 +196,20 @@ impl Scope {
 
     /// What no snapshot may hold: the sandbox's hidden paths, and hame's own state.
     pub fn hidden(&self) -> Vec<PathBuf> {
-        let configured = self.agent.sandbox.iter().flat_map(|sandbox| sandbox.hidden.iter().cloned());
-        configured.chain(self.state_folders()).collect()
+        let configured = self.agent.sandbox.as_ref().map_or(&[][..], |sandbox| &sandbox.hidden);
+        configured.iter().cloned().chain(self.in_copy(configured)).chain(self.state_folders()).collect()
+    }
+
+    /// Where those of `paths` that are in the configured workspace lie in the private copy, if there is one.
+    fn in_copy(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
+        let original = self.agent.sandbox.as_ref().and_then(|sandbox| sandbox.folder.as_deref());
+        let Some((original, copy)) = original.zip(self.folder.as_deref()) else { return Vec::new() };
+        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let inside = |path: &PathBuf| {
+            let plain = path.strip_prefix(original).ok().map(Path::to_owned);
+            plain.or_else(|| Some(real(path).strip_prefix(real(original)).ok()?.to_owned()))
+        };
+        paths.iter().filter(|path| path.is_absolute()).filter_map(inside).map(|path| copy.join(path)).collect()
     }
 
     fn state_folders(&self) -> impl Iterator<Item = PathBuf> {

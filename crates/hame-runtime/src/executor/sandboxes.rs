@@ -59,6 +59,8 @@ async fn start(context: &Context, grants: Option<Grants>) -> Result<Arc<dyn Work
     needs.caches = Store::default_folder().ok().map(|home| home.join("caches"));
     needs.protected = agent.harness.protected.iter().filter_map(|path| std::path::absolute(path).ok()).collect();
     needs.protected.extend(agent.demands.iter().flat_map(|demands| named_files(demands, scope.folder())));
+    needs.protected.extend(scope.in_copy(&needs.protected));
+    needs.hidden.extend(agent.sandbox.iter().flat_map(|sandbox| scope.in_copy(&sandbox.hidden)));
 
     let started = sandbox.start(&needs).await;
     let workspace = started.map_err(|error| Error::failed(format!("the sandbox could not start: {error}")))?;

@@ -65,6 +65,10 @@ pub(crate) struct Mcps {
 }
 
 impl Mcps {
+    pub fn names(&self) -> Vec<&str> {
+        self.servers.iter().map(|(name, _)| name.as_str()).collect()
+    }
+
     /// All servers are one source, since `find_tools` counts and ranks across them.
     pub fn source(&self) -> Option<Arc<dyn ToolSource>> {
         let servers: Vec<_> = self.servers.iter().map(|(name, kind)| Arc::new(Server::new(name, kind))).collect();

@@ -60,7 +60,7 @@ impl Decision {
         Ok(Input::Decide { request, decision: self.kind, note, plan })
     }
 
-    pub(super) fn redacted(mut self, secrets: &crate::redact::Secrets) -> Self {
+    pub(crate) fn redacted(mut self, secrets: &crate::redact::Secrets) -> Self {
         secrets.scrub(&mut self.reason);
         self
     }

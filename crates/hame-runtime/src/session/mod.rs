@@ -18,7 +18,7 @@ use serde_json::Value;
 pub use decision::Decision;
 pub use replay::{Difference, Replay};
 pub use run::Run;
-pub use runner::check_prompt;
+pub use runner::{check_prompt, title_of};
 
 use crate::call_context::Deps;
 use crate::executor::{Executor, Seat, pending_calls};
@@ -104,9 +104,7 @@ impl SessionBuilder {
     /// Opens the session, and stores it if it is new.
     pub async fn open(self) -> Result<Session> {
         self.agent.assembly()?;
-        if self.options.context.as_ref().is_some_and(|context| context.to_string().len() > size::CONFIG) {
-            return Err(Error::config(format!("a session's context may be at most {}", size::describe(size::CONFIG))));
-        }
+        self.options.context.iter().try_for_each(check_context)?;
         let session = Session::new(self.agent, self.id.unwrap_or_else(crate::random_id), self.options, false);
         let (live, store) = (&session.0, session.store());
         let stored = match store.row(&live.id).await {
@@ -121,6 +119,14 @@ impl SessionBuilder {
         }
         Ok(session)
     }
+}
+
+/// Whether `context` can be stored with a session.
+pub fn check_context(context: &Value) -> Result<()> {
+    if context.to_string().len() > size::CONFIG {
+        return Err(Error::config(format!("a session's context may be at most {}", size::describe(size::CONFIG))));
+    }
+    Ok(())
 }
 
 impl Session {

@@ -14,7 +14,6 @@ use super::{Decision, Live, Session};
 use crate::assembly::Assembly;
 use crate::event::Events;
 use crate::executor::{Executor, event_of, pending_calls, result_of};
-use crate::hooks::guarded;
 use crate::records::{JournalEntry, now_millis};
 use crate::store::{Claim, busy};
 use crate::{Error, Result, RunResult, Status};
@@ -71,6 +70,11 @@ pub fn check_prompt(prompt: &str) -> Result<()> {
         return Err(Error::config(format!("the prompt is over the limit of {}", size::describe(size::PROMPT))));
     }
     Ok(())
+}
+
+/// The title of a session that begins with `prompt`.
+pub fn title_of(prompt: &str) -> String {
+    prompt.trim().lines().next().unwrap_or_default().chars().take(TITLE_CHARS).collect()
 }
 
 pub(super) async fn run(opened: Opened, start: Start, events: Events) -> Result<RunResult> {
@@ -135,8 +139,7 @@ impl Runner {
                 let input = Input::Prompt { prompt: records.put_text(&prompt), plan };
                 let row = &mut self.claim.row;
                 if row.header.title.is_empty() {
-                    row.header.title =
-                        prompt.trim().lines().next().unwrap_or_default().chars().take(TITLE_CHARS).collect();
+                    row.header.title = title_of(&prompt);
                     self.header_changed = true;
                 }
                 row.state.before_turn = Some(records.put(&row.state));
@@ -209,13 +212,14 @@ impl Runner {
 
     /// Puts the first waiting call to the agent's approver, and says whether the turn has moved on.
     async fn ask_approver(&mut self) -> Result<bool> {
-        let Some(approver) = self.agent.approver.clone() else { return Ok(false) };
+        if self.agent.approver.is_none() {
+            return Ok(false);
+        }
         let pending = pending_calls(self.executor.records(), &self.claim.row.state.machine).await?;
         let Some(pending) = pending.into_iter().next() else { return Ok(false) };
         let (call, live) = (pending.call.clone(), Arc::clone(&self.opened.live));
-        let context =
-            self.executor.context(&self.events, pending.subagent.as_deref()).for_call(&call, None, Default::default());
-        let mut asking = std::pin::pin!(guarded(Duration::MAX, async { Ok(approver(context.clone(), pending).await) }));
+        let (executor, events) = (Arc::clone(&self.executor), self.events.clone());
+        let mut asking = std::pin::pin!(executor.ask_approver(pending, &events));
         let decision = loop {
             tokio::select! {
                 biased;
@@ -226,17 +230,9 @@ impl Runner {
                 return Ok(true);
             }
         };
-        match decision {
-            Ok(Some(decision)) => {
-                let input = self.decision(Some(&call), decision).await?;
-                self.feed(input).await.map(|()| true)
-            }
-            Ok(None) => Ok(false),
-            Err(fault) => {
-                context.notice(format!("the approver failed, so the call goes on waiting: {fault}"));
-                Ok(false)
-            }
-        }
+        let Some(decision) = decision else { return Ok(false) };
+        let input = self.decision(Some(&call), decision).await?;
+        self.feed(input).await.map(|()| true)
     }
 
     async fn feed(&mut self, input: Input) -> Result<()> {

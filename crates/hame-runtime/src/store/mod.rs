@@ -25,6 +25,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use rewind::{Rewind, SkippedFile};
+#[cfg(feature = "store")]
+pub use vault::skipped_file;
 
 use crate::executor::status_of;
 use crate::records::{Records, Shelf};
@@ -69,7 +71,7 @@ pub struct SessionInfo {
 /// What seldom changes of a session.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Header {
+pub struct Header {
     pub created: u64,
     pub title: String,
     pub context: Value,
@@ -266,11 +268,18 @@ impl Row {
     }
 
     fn into_info(self) -> SessionInfo {
+        let status = self.status();
+        SessionInfo { status, ..self.header.into_info(self.id, &self.state.machine, self.updated) }
+    }
+}
+
+impl Header {
+    pub fn into_info(self, id: String, machine: &Machine, updated: u64) -> SessionInfo {
         let time = |millis| SystemTime::UNIX_EPOCH + Duration::from_millis(millis);
-        let (status, turns) = (self.status(), self.state.machine.turns());
-        let Header { created, title, context, workspace, origin, .. } = self.header;
-        let (created, updated, workspace) = (time(created), time(self.updated), workspace.map(PathBuf::from));
-        SessionInfo { id: self.id, status, title, turns, created, updated, context, workspace, origin }
+        let (status, turns) = (status_of(machine), machine.turns());
+        let Header { created, title, context, workspace, origin, .. } = self;
+        let (created, updated, workspace) = (time(created), time(updated), workspace.map(PathBuf::from));
+        SessionInfo { id, status, title, turns, created, updated, context, workspace, origin }
     }
 }
 
@@ -284,11 +293,11 @@ pub fn check_id(id: &str) -> Result<()> {
     Ok(())
 }
 
-fn not_found(id: &str) -> Error {
+pub fn not_found(id: &str) -> Error {
     Error::new(ErrorKind::NotFound, format!("there is no session {id:?}"))
 }
 
-pub(crate) fn busy(id: &str) -> Error {
+pub fn busy(id: &str) -> Error {
     Error::new(ErrorKind::Busy, format!("session {id} is in use by another run; wait for it to end, or cancel it"))
 }
 

@@ -119,7 +119,7 @@ impl Vault {
     }
 }
 
-fn skipped_file(skipped: hame_snapshot::Skipped) -> SkippedFile {
+pub fn skipped_file(skipped: hame_snapshot::Skipped) -> SkippedFile {
     SkippedFile { path: skipped.path, reason: skipped.reason.to_string() }
 }
 

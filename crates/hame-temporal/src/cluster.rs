@@ -1,0 +1,158 @@
+//! A Temporal server and the store that goes with it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use hame_models::http::cause;
+use hame_runtime::{Agent, Error, ErrorKind, Result, SessionInfo, Status, driver};
+use temporalio_client::{Client, ClientOptions, Connection, ConnectionOptions, GrpcCompression, NamespacedClient};
+use temporalio_common::envconfig::load_client_config_profile;
+
+use crate::client::info_of;
+use crate::store::Store;
+use crate::{Session, SessionBuilder, Worker};
+
+const CONNECT_TIME: Duration = Duration::from_secs(5);
+const READS_AT_ONCE: usize = 16;
+/// Host tools inherit these, and could print them.
+const SECRET_VARIABLES: [&str; 3] = ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "TEMPORAL_TLS_CLIENT_KEY_DATA"];
+
+/// A connection to Temporal and to the store that its workers and clients share. Clones share both.
+#[derive(Clone)]
+pub struct Cluster {
+    pub(crate) client: Client,
+    pub(crate) store: Store,
+    pub(crate) address: Arc<str>,
+    secrets: Arc<[String]>,
+}
+
+/// Settings that take the place of the standard variables.
+#[derive(Default)]
+#[must_use]
+pub struct ClusterBuilder {
+    address: Option<String>,
+    namespace: Option<String>,
+    api_key_env: Option<String>,
+    store: Option<String>,
+}
+
+impl ClusterBuilder {
+    /// Sets the server's `host:port`, in place of `TEMPORAL_ADDRESS`. The default is `localhost:7233`.
+    pub fn address(mut self, address: impl Into<String>) -> Self {
+        self.address = Some(address.into());
+        self
+    }
+
+    /// Sets the namespace, in place of `TEMPORAL_NAMESPACE`. The default is `default`.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = Some(namespace.into());
+        self
+    }
+
+    /// Names the variable that holds the API key, in place of `TEMPORAL_API_KEY`. A key turns TLS on.
+    pub fn api_key_env(mut self, variable: impl Into<String>) -> Self {
+        self.api_key_env = Some(variable.into());
+        self
+    }
+
+    /// Sets the store, a folder or `s3://BUCKET/PREFIX`, in place of `HAME_STORE`. The default is `durable` in hame's
+    /// state folder, which serves one machine.
+    pub fn store(mut self, store: impl Into<String>) -> Self {
+        self.store = Some(store.into());
+        self
+    }
+
+    /// Connects to both, and fails within seconds if either cannot be reached.
+    pub async fn connect(self) -> Result<Cluster> {
+        let invalid = |why| Error::new(ErrorKind::Config, format!("Temporal's settings cannot be used: {why}"));
+        let mut profile = load_client_config_profile(Default::default(), None).map_err(invalid)?;
+        let address = self.address.or(profile.address.take()).filter(|it| !it.is_empty());
+        let address = profile.address.insert(address.unwrap_or_else(|| "localhost:7233".into())).clone();
+        let namespace = self.namespace.or(profile.namespace.take()).unwrap_or_else(|| "default".into());
+        if let Some(variable) = self.api_key_env {
+            let unset = || Error::new(ErrorKind::Config, format!("{variable} is not set; it holds Temporal's API key"));
+            profile.api_key = Some(std::env::var(&variable).ok().filter(|key| !key.is_empty()).ok_or_else(unset)?);
+        }
+        let secrets = SECRET_VARIABLES.iter().filter_map(|name| std::env::var(name).ok());
+        let secrets = secrets.chain(profile.api_key.clone()).collect();
+
+        let mut options = ConnectionOptions::try_from(profile).map_err(invalid)?;
+        // Payloads are a few references each.
+        options.grpc_compression = GrpcCompression::None;
+        let connection = match tokio::time::timeout(CONNECT_TIME, Connection::connect(options)).await {
+            Ok(connected) => connected.map_err(|error| unreachable(&address, &cause(&error)))?,
+            Err(_) => return Err(unreachable(&address, "it did not answer")),
+        };
+        let client = Client::new(connection, ClientOptions::new(namespace).build());
+        let client = client.map_err(|error| unreachable(&address, &error.to_string()))?;
+        let store = Store::open(self.store, &client.namespace()).await?;
+        Ok(Cluster { client, store, address: address.into(), secrets })
+    }
+}
+
+impl Cluster {
+    /// Connects as Temporal's standard variables and `HAME_STORE` say.
+    pub async fn from_env() -> Result<Self> {
+        Self::builder().connect().await
+    }
+
+    /// Begins from the standard variables, so that some of them can be overridden.
+    pub fn builder() -> ClusterBuilder {
+        ClusterBuilder::default()
+    }
+
+    /// Begins a durable session of this agent, or opens one again. The agent's name picks the workers; they use
+    /// their own definition and keys.
+    pub fn session(&self, agent: &Agent) -> SessionBuilder {
+        SessionBuilder::new(self.clone(), agent.clone())
+    }
+
+    /// Opens a session that exists, without its agent's definition.
+    pub async fn attach(&self, id: &str) -> Result<Session> {
+        Session::attach(self.clone(), id).await
+    }
+
+    /// The agent's sessions that have this status, or all of them; the latest first. It reads each one.
+    pub async fn sessions(&self, agent: &Agent, status: impl Into<Option<Status>>) -> Result<Vec<SessionInfo>> {
+        let status = status.into();
+        let mut cards = self.store.cards().await?;
+        cards.retain(|card| card.agent == driver::name(agent));
+        let reading = stream::iter(cards).map(|card| info_of(self, card)).buffer_unordered(READS_AT_ONCE);
+        let mut sessions: Vec<SessionInfo> = reading.try_collect().await?;
+        sessions.retain(|session| status.is_none_or(|status| status == session.status));
+        sessions.sort_by_key(|session| std::cmp::Reverse(session.updated));
+        Ok(sessions)
+    }
+
+    /// A worker that runs this agent's sessions.
+    pub fn worker(&self, agent: &Agent) -> Worker {
+        Worker::new(self.clone(), agent.clone())
+    }
+
+    /// The server's address.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub(crate) fn hide_secrets_from(&self, agent: &Agent) -> Result<()> {
+        self.secrets.iter().try_for_each(|value| driver::add_secret(agent, value))
+    }
+
+    pub(crate) fn failure(&self, why: impl fmt::Display) -> Error {
+        Error::new(ErrorKind::Failed, format!("Temporal at {}: {why}", self.address))
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Cluster").field("address", &self.address).field("store", &self.store.place()))
+            .finish_non_exhaustive()
+    }
+}
+
+fn unreachable(address: &str, why: &str) -> Error {
+    let remedy = "check TEMPORAL_ADDRESS, or start a server with `temporal server start-dev`";
+    Error::new(ErrorKind::Failed, format!("cannot reach Temporal at {address}: {why}; {remedy}"))
+}
