@@ -12,7 +12,7 @@ use crate::HookEvent;
 const MOST_SECONDS: u64 = 315_360_000;
 
 /// An agent and its harness. Relative paths start at this file's folder, and `~` is the home folder.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "hame.toml")]
 pub(super) struct Keys {
@@ -152,7 +152,7 @@ pub(super) struct PriceKeys {
 }
 
 /// Where commands run. Without this table there is no shell and no file tool.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SandboxKeys {
     /// Default: "local".

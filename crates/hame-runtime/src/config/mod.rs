@@ -40,8 +40,9 @@ impl Config {
 
     /// What stands in for a file: a local sandbox on `folder`, with no network.
     pub fn without_file(folder: &Path) -> Result<Self> {
-        let config = Self::parse(Document::new(folder.join("hame.toml"), b"[sandbox]")?)?;
-        Ok(Self { written: false, workspace: Some(folder.to_owned()), ..config })
+        let keys = Keys { sandbox: Some(Default::default()), ..Keys::default() };
+        let document = Document::new(folder.join("hame.toml"), b"")?;
+        Ok(Self { document, keys, written: false, model: None, workspace: Some(folder.to_owned()) })
     }
 
     /// The file, if there is one.

@@ -18,7 +18,9 @@ pub(super) struct Misfit {
 
 /// The schema of `T` as TOML can spell it: with no references and no nulls.
 pub(super) fn schema_of<T: JsonSchema>() -> Value {
-    let mut settings = SchemaSettings::draft07().with_transform(RecursiveTransform(drop_null));
+    let mut settings = SchemaSettings::draft07();
+    // This runs at every start, and the draft's own passes rewrite only forms that these types never have.
+    settings.transforms = vec![Box::new(RecursiveTransform(drop_null))];
     settings.inline_subschemas = true;
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }
