@@ -38,6 +38,8 @@ pub struct Draft<'a> {
     pub ending: Option<Ending>,
     /// Whether the stream's last event has come.
     pub closed: bool,
+    /// Of the last event that brought text and nothing else.
+    pub text_envelope: json::Envelope,
 }
 
 impl<'a> Draft<'a> {
@@ -52,6 +54,7 @@ impl<'a> Draft<'a> {
             refusal: String::new(),
             ending: None,
             closed: false,
+            text_envelope: json::Envelope::default(),
         }
     }
 
@@ -166,6 +169,7 @@ impl<'a> Draft<'a> {
         }
         let mut reply = self.reply;
         reply.cut = self.ending == Some(Ending::Cut);
+        reply.calls.shrink_to_fit();
         let count = reply.calls.len();
         for (position, call) in reply.calls.iter_mut().enumerate() {
             let cut_before_its_arguments = reply.cut && position + 1 == count;

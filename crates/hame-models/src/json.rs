@@ -85,6 +85,31 @@ impl<'a> Field<'a> {
     }
 }
 
+/// What surrounded a string in one event. Most of a stream is that same event with another string in its place, and
+/// comparing the rest is far cheaper than parsing it.
+#[derive(Default)]
+pub struct Envelope {
+    around: String,
+    hole: usize,
+}
+
+impl Envelope {
+    /// `field` must have been read from `event`.
+    pub fn learn(&mut self, event: &str, field: Field<'_>) {
+        self.hole = field.raw().as_ptr().addr() - event.as_ptr().addr();
+        self.around.clear();
+        self.around.reserve(event.len());
+        self.around.extend([&event[..self.hole], &event[self.hole + field.raw().len()..]]);
+    }
+
+    /// The string, if the event differs from the learnt one in nothing else.
+    pub fn open<'a>(&self, event: &'a str) -> Option<Field<'a>> {
+        let (before, after) = self.around.split_at(self.hole);
+        let inside = event.strip_prefix(before)?.strip_suffix(after).filter(|inside| inside.starts_with('"'))?;
+        serde_json::from_str(inside).ok()
+    }
+}
+
 /// Reads a string as bytes, since only then does half of a surrogate pair not fail the whole event.
 struct Lossy;
 

@@ -15,6 +15,8 @@ use crate::json::Writer;
 use crate::{Request, legal};
 
 const CLOSING: &str = "]}";
+/// Below this size, moving the buffer at each step costs next to nothing.
+const SMALL: usize = 16 * 1024;
 
 /// What stands in for an image that is not sent.
 pub const NO_IMAGE: &str = "\n[This result had an image, which was left out because the model cannot read it.]";
@@ -113,6 +115,10 @@ impl Transcript {
     fn close(&mut self) {
         self.hash();
         self.json.raw(CLOSING);
+        // Thousands of short conversations may be open at once, and doubling would leave much of each one unused.
+        if self.json.0.len() < SMALL {
+            self.json.0.shrink_to_fit();
+        }
         self.body = std::mem::take(&mut self.json.0).into();
     }
 

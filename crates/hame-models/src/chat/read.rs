@@ -80,7 +80,20 @@ struct Counts<'a> {
     num_cached_tokens: Field<'a>,
 }
 
+impl Change<'_> {
+    fn is_only_text(&self) -> bool {
+        let Self { content, tool_calls, reasoning, reasoning_content, reasoning_details, extra_content, refusal } =
+            self;
+        let others = [reasoning, reasoning_content, reasoning_details, extra_content, refusal];
+        content.raw().starts_with('"') && tool_calls.is_none() && !others.iter().any(|other| other.is_present())
+    }
+}
+
 pub fn chunk(event: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+    if let Some(text) = draft.text_envelope.open(event) {
+        draft.text(&text.text());
+        return Ok(());
+    }
     let chunk: Chunk<'_> = serde_json::from_str(event).map_err(failure::unreadable)?;
     if chunk.error.is_present() || (chunk.message.is_present() && chunk.choices.is_none()) {
         return Err(failure::of_event(event));
@@ -94,6 +107,9 @@ pub fn chunk(event: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
     }
     if let Some(change) = &choice.delta {
         read_change(change, draft);
+        if change.is_only_text() && !chunk.usage.is_present() && !choice.finish_reason.is_present() {
+            draft.text_envelope.learn(event, change.content);
+        }
     } else if let Some(whole) = choice.message.parse() {
         read_change(&whole, draft);
     }

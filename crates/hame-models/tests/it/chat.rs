@@ -56,6 +56,16 @@ async fn two_calls_are_told_apart_however_they_are_numbered() {
 }
 
 #[tokio::test]
+async fn an_event_that_begins_and_ends_like_the_last_is_still_read_in_full() {
+    let (mut conversation, server) = start("compatible/test").await;
+    let said = |text| delta(json!({"content": text}));
+    let more = delta(json!({"content": "d", "reasoning": "Hm."}));
+    server.plays([stream(&[said("a"), said("\"b\n"), said("c"), more.clone(), more, said("é"), finish("stop")])]);
+    let reply = conversation.ask().await.unwrap();
+    assert_eq!((&*reply.text, &*reply.reasoning), ("a\"b\ncddé", "Hm.Hm."));
+}
+
+#[tokio::test]
 async fn the_output_limit_leaves_only_the_cut_call_unfinished() {
     let (mut conversation, server) = start("compatible/test").await;
     for cut in ["", r#"{"n":"#] {

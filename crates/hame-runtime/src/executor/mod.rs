@@ -123,7 +123,7 @@ impl Executor {
                 if snapshot { self.snapshot(&context(&None)).await } else { Ok(Outcome::Ready { snapshot: None }) }
             }
             Work::Snapshot => self.snapshot(&context(&None)).await,
-            Work::Call(work) => gate::pass(context(&work.thread.agent), work).await,
+            Work::Call(work) => Box::pin(gate::pass(context(&work.thread.agent), work)).await,
             Work::Conclude { thread, call, task, answer, child } => {
                 let inner = Box::pin(self.conversation(&child)).await?;
                 let concluding = gate::Concluding { call, task, answer, child, inner_ids: inner.call_ids().collect() };

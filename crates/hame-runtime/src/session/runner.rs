@@ -87,13 +87,19 @@ pub(super) async fn run(opened: Opened, start: Start, events: Events) -> Result<
     }
     let agent = live.agent.assembly()?;
     agent.check_keys()?;
-    let claim = agent.store.claim(&live.id, live.passing).await?;
-    let (executor, in_flight) = (live.executor(&claim.row)?, FuturesUnordered::new());
-    executor.catch_up(claim.row.next);
-    let mut runner = Runner { opened, agent, executor, events, in_flight, claim, header_changed: false, acting: None };
+    // Boxed, since a future keeps room for each place that a value has been moved to, and thousands may be waiting.
+    let mut runner = {
+        let claim = agent.store.claim(&live.id, live.passing).await?;
+        let (executor, in_flight) = (live.executor(&claim.row)?, FuturesUnordered::new());
+        executor.catch_up(claim.row.next);
+        Box::new(Runner { opened, agent, executor, events, in_flight, claim, header_changed: false, acting: None })
+    };
     Box::pin(runner.start(start)).await?;
     runner.run_to_stop().await?;
+    Box::pin(conclude(*runner, &live)).await
+}
 
+async fn conclude(runner: Runner, live: &Live) -> Result<RunResult> {
     let Runner { agent, executor, claim, .. } = runner;
     let result = result_of(executor.records(), &claim.row.state.machine, &live.id, agent.price.is_some()).await?;
     if live.passing && !agent.store_given && result.status != Status::Waiting {

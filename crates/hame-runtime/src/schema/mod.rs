@@ -1,5 +1,9 @@
 //! JSON Schemas: made from Rust types, and checked with messages that name the field.
 
+mod plain;
+
+use std::sync::OnceLock;
+
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
@@ -19,18 +23,40 @@ pub(crate) fn of<T: JsonSchema>() -> Value {
     schema.to_value()
 }
 
-pub(crate) struct Schema(jsonschema::Validator);
+pub(crate) struct Schema {
+    source: Value,
+    is_plain: bool,
+    /// For a plain schema, made only once a value does not plainly fit.
+    validator: OnceLock<Result<jsonschema::Validator, String>>,
+}
 
 impl Schema {
     pub fn compile(schema: &Value) -> Result<Self, String> {
-        jsonschema::validator_for(schema).map(Self).map_err(|error| text::clip(&error.to_string(), 400).into_owned())
+        let schema = Self { source: schema.clone(), is_plain: plain::is_plain(schema), validator: OnceLock::new() };
+        if !schema.is_plain {
+            schema.validator()?;
+        }
+        Ok(schema)
+    }
+
+    fn validator(&self) -> Result<&jsonschema::Validator, String> {
+        let describe = |error: jsonschema::ValidationError<'_>| text::clip(&error.to_string(), 400).into_owned();
+        self.validator
+            .get_or_init(|| jsonschema::validator_for(&self.source).map_err(describe))
+            .as_ref()
+            .map_err(String::clone)
     }
 
     /// What is wrong with `value`, if anything is.
     pub fn misfit(&self, value: &Value) -> Option<String> {
-        if self.0.is_valid(value) {
+        if self.is_plain && plain::fits(&self.source, value) {
             return None;
         }
+        let validator = match self.validator() {
+            Ok(validator) if validator.is_valid(value) => return None,
+            Ok(validator) => validator,
+            Err(why) => return Some(why),
+        };
         let describe = |error: jsonschema::ValidationError<'_>| {
             let (field, message) = (error.instance_path().to_string(), error.to_string());
             let message = text::clip(&message, 400);
@@ -39,6 +65,6 @@ impl Schema {
                 None => message.into_owned(),
             }
         };
-        Some(self.0.iter_errors(value).take(MISFITS_SHOWN).map(describe).collect::<Vec<_>>().join("; "))
+        Some(validator.iter_errors(value).take(MISFITS_SHOWN).map(describe).collect::<Vec<_>>().join("; "))
     }
 }
