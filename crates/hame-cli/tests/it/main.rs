@@ -1,11 +1,14 @@
 //! The `hame` command, run as a user runs it, with scripted models.
 
+mod browser;
 mod config;
 mod crashes;
+mod eval;
 mod pty;
 mod release_agent;
 mod sessions;
 mod terminal;
+mod traces;
 mod trust;
 mod turns;
 mod world;
