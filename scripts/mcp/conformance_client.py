@@ -9,6 +9,7 @@ from pathlib import Path
 from hame_command import Hame
 
 MOST_LOGINS = 3
+ARGUMENTS = {"add_numbers": {"a": 2, "b": 3}, "valid_tool": {"region": "eu"}}
 # The suite's authorization page redirects at once, so anything that follows redirects can play the browser.
 BROWSER = "curl --silent --location --output /dev/null"
 
@@ -27,7 +28,8 @@ def main(url: str, folder: Path) -> None:
 
     for logins in range(MOST_LOGINS + 1):
         try:
-            events = hame.run([(tool, {"a": 2, "b": 3} if tool == "add_numbers" else {}) for tool in hame.tools()])
+            asked = [(call["name"], call["arguments"]) for call in given.get("toolCalls", [])]
+            events = hame.run(asked or [(tool, ARGUMENTS.get(tool, {})) for tool in hame.tools()])
             problem = "\n".join(event["output"] for event in events if event.get("status") in ("error", "blocked"))
         except RuntimeError as error:
             problem = str(error)

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout_at};
 
-use crate::connection::Connection;
+use crate::connection::{Connection, PROBE};
 use crate::{Definition, Endpoint, Error, Launcher, Output, Progress};
 
 /// How a server is reached.
@@ -194,14 +194,22 @@ impl Link {
         Ok(connection)
     }
 
+    /// Some older servers crash on the probe, and one that was old may have been upgraded, so both ways are tried.
     async fn connect(&self, legacy: bool, deadline: Instant) -> Result<Connection, Error> {
-        match Connection::open(&self.transport, &self.options, legacy, deadline).await {
-            // Some older servers crash on the probe, and one that was old may have been upgraded since.
-            Err(first @ (Error::Lost(_) | Error::Failed(_))) if Instant::now() < deadline => {
-                let second = Connection::open(&self.transport, &self.options, !legacy, deadline).await;
-                second.map_err(|second| if legacy { second } else { first })
-            }
-            outcome => outcome,
+        let open = |legacy| Connection::open(&self.transport, &self.options, legacy, deadline);
+        let may_go_otherwise = |outcome: &Result<Connection, Error>| {
+            matches!(outcome, Err(Error::Lost(_) | Error::Failed(_))) && Instant::now() < deadline
+        };
+        let began = Instant::now();
+        let mut outcome = open(legacy).await;
+        let slept_through_probe = !legacy && began.elapsed() >= PROBE;
+        if may_go_otherwise(&outcome) {
+            outcome = open(!legacy).await;
         }
+        // It may be a new server that was only slow to wake.
+        if slept_through_probe && may_go_otherwise(&outcome) {
+            outcome = open(false).await;
+        }
+        outcome
     }
 }

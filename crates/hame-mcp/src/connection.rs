@@ -18,6 +18,8 @@ use crate::{Definition, Error, Listing, Options, Output, Progress, Transport, li
 
 /// How long a server has for something that takes it no work.
 const AT_ONCE: Duration = Duration::from_secs(1);
+/// How long a server has to answer the probe for 2026-07-28, which older ones may ignore. It is `rmcp`'s figure too.
+pub(crate) const PROBE: Duration = Duration::from_secs(10);
 /// How often a call goes on after `input_required`.
 const ROUNDS: usize = 10;
 
@@ -44,13 +46,14 @@ impl Connection {
             list_changed: Arc::default(),
             accept_defaults: options.accept_defaults,
         };
-        let lifecycle = if legacy {
-            ClientLifecycleMode::Initialize
-        } else {
-            let preferred_versions = ProtocolVersion::KNOWN_VERSIONS.iter().rev().filter(|v| !v.has_initialize());
-            ClientLifecycleMode::Auto {
-                preferred_versions: preferred_versions.cloned().collect(),
-                legacy_version: None,
+        let modern = ProtocolVersion::KNOWN_VERSIONS.iter().rev().filter(|version| !version.has_initialize());
+        let preferred_versions = modern.cloned().collect();
+        let (lifecycle, deadline) = match transport {
+            _ if legacy => (ClientLifecycleMode::Initialize, deadline),
+            Transport::Stdio(_) => (ClientLifecycleMode::Auto { preferred_versions, legacy_version: None }, deadline),
+            // `rmcp` would queue `initialize` behind a slow probe, and lose the probe's answer. The caller falls back.
+            Transport::Http(_) => {
+                (ClientLifecycleMode::Discover { preferred_versions }, deadline.min(Instant::now() + PROBE))
             }
         };
         let (opened, process) = match transport {

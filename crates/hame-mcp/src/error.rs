@@ -15,6 +15,9 @@ pub enum Error {
     /// An HTTP status other than success.
     #[error("{0}")]
     Refused(Refusal),
+    /// No connection could be made, so nothing was sent.
+    #[error("{0}")]
+    Unreachable(String),
     /// The connection ended, so a request in flight may or may not have run.
     #[error("{0}")]
     Lost(String),
@@ -57,6 +60,7 @@ impl Error {
     pub(crate) fn map_text(self, change: impl FnOnce(String) -> String) -> Self {
         match self {
             Self::Refused(refusal) => Self::Refused(Refusal { detail: change(refusal.detail), ..refusal }),
+            Self::Unreachable(text) => Self::Unreachable(change(text)),
             Self::Lost(text) => Self::Lost(change(text)),
             Self::Failed(text) => Self::Failed(change(text)),
         }

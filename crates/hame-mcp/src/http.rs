@@ -145,8 +145,12 @@ impl Endpoint {
     fn lost(&self, error: reqwest::Error) -> Error {
         // The path and the query are left out, since some services put a key there.
         let origin = self.url.origin().ascii_serialization();
-        let what = if error.is_connect() { "cannot connect to" } else { "lost the connection to" };
-        Error::Lost(format!("{what} {origin} ({})", with_causes(&error.without_url())))
+        let error = error.without_url();
+        if error.is_connect() {
+            Error::Unreachable(format!("cannot connect to {origin} ({})", with_causes(&error)))
+        } else {
+            Error::Lost(format!("lost the connection to {origin} ({})", with_causes(&error)))
+        }
     }
 
     /// The body, cut a little after `limit` bytes.

@@ -7,6 +7,7 @@ mod eval;
 mod pty;
 mod release_agent;
 mod sessions;
+mod studio;
 mod terminal;
 mod traces;
 mod trust;

@@ -54,6 +54,20 @@ async fn a_call_that_may_have_run_fails_alone_and_is_never_sent_again() {
 }
 
 #[tokio::test]
+async fn an_old_server_opens_however_it_turns_the_probe_down() {
+    let empty = json!({"jsonrpc": "2.0", "id": 0, "result": {}});
+    for answer in [String::new(), reply(202, "", ""), reply(400, "", "no"), reply(500, "", ""), json_reply(200, &empty)]
+    {
+        let (url, _) = site(move |visit| match visit.message["method"] == "server/discover" {
+            true => answer.clone(),
+            false => usual_reply(visit),
+        })
+        .await;
+        assert_eq!(remote(endpoint(&url, &[])).tools().await.unwrap().revision, "2025-06-18");
+    }
+}
+
+#[tokio::test]
 async fn credentials_follow_a_redirect_only_within_their_origin() {
     let (elsewhere, overheard) = site(usual_reply).await;
     for (target, follows) in [("/mcp/".to_owned(), true), (elsewhere, false)] {

@@ -2,6 +2,9 @@
 
 use serde::Deserialize;
 
+/// How many characters at the start of a file tell whether it is binary.
+const SNIFFED: usize = 1024;
+
 /// What a `SKILL.md` says.
 #[derive(Debug, PartialEq)]
 pub(super) struct Document {
@@ -19,7 +22,9 @@ struct FrontMatter {
 
 /// The text of a file in UTF-8, UTF-16 or Windows-1252, or nothing if it is binary.
 pub(super) fn decode(bytes: &[u8]) -> Option<String> {
-    Some(crate::text::decode(bytes)).filter(|text| !text.contains('\0'))
+    let text = crate::text::decode(bytes);
+    // A stray NUL far into a text does not make it binary.
+    text.chars().take(SNIFFED).all(|character| character != '\0').then(|| text.replace('\0', "\u{FFFD}"))
 }
 
 /// The error says what to put right.
@@ -122,6 +127,7 @@ mod tests {
         ] {
             assert_eq!(parse(&bytes), parse(text.as_bytes()));
         }
+        assert!(parse(format!("{text}{}\0", "x".repeat(SNIFFED)).as_bytes()).unwrap().body.ends_with("x\u{FFFD}"));
     }
 
     #[test]
