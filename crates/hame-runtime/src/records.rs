@@ -233,7 +233,7 @@ impl Records {
         self.put_bytes(serde_json::to_vec(value).expect("records have only string keys").into())
     }
 
-    fn put_bytes(&self, bytes: Arc<[u8]>) -> Ref {
+    pub(crate) fn put_bytes(&self, bytes: Arc<[u8]>) -> Ref {
         let mut inner = lock(&self.inner);
         let record = inner.next;
         inner.next.number += 1;
@@ -260,7 +260,7 @@ impl Records {
         entries.insert(record, entry);
     }
 
-    async fn bytes(&self, record: Ref) -> Result<Arc<[u8]>> {
+    pub(crate) async fn bytes(&self, record: Ref) -> Result<Arc<[u8]>> {
         let unsaved = lock(&self.inner).unsaved.iter().find(|(each, _)| *each == record).map(|(_, b)| Arc::clone(b));
         match unsaved {
             Some(bytes) => Ok(bytes),

@@ -8,7 +8,7 @@ use hame_core::message::Message;
 use hame_models::{Request, RequestCache};
 
 use super::conversation::Conversation;
-use super::{Executor, ask};
+use super::{Executor, ask, call_ids};
 use crate::records::{Author, Entry, Floor, Link};
 use crate::tools::read_output;
 use crate::{Context, Price, Result, text};
@@ -129,11 +129,11 @@ impl Executor {
     async fn archive_ids(&self, conversation: &Conversation) -> Result<Vec<(Ref, usize)>> {
         let (mut archives, mut ids) = (conversation.archived_ids.clone(), conversation.call_ids().collect::<Vec<_>>());
         while let Some((archive, _)) = archives.pop_if(|(_, length)| *length <= 2 * ids.len()) {
-            ids.extend(self.records().get::<Vec<u64>>(archive).await?);
+            ids.extend(call_ids::archived(&self.records().bytes(archive).await?));
         }
         ids.sort_unstable();
         ids.dedup();
-        archives.push((self.records().put(&ids), ids.len()));
+        archives.push((self.records().put_bytes(call_ids::archive(&ids)), ids.len()));
         Ok(archives)
     }
 }

@@ -113,22 +113,23 @@ impl Executor {
         if let Some(conversation) = current {
             return self.extend(conversation, &thread.transcript).await;
         }
-        let conversation = Box::pin(self.reload(&thread.transcript)).await?;
+        let conversation = Box::pin(self.reload(thread.id, &thread.transcript)).await?;
         // A subagent that goes on in a new process must also keep clear of its parent's call ids.
         let mut tasks = conversation.items.iter().filter(|(_, entry)| matches!(*entry.message, Message::User(_)));
         let parent = tasks.find_map(|(_, entry)| entry.call.as_ref()?.thread.as_ref());
         if let Some(parent) = parent.filter(|_| !lock(&self.conversations).contains_key(&0)) {
-            Box::pin(self.reload(parent)).await?;
+            Box::pin(self.reload(0, parent)).await?;
         }
         Ok(conversation)
     }
 
-    async fn reload(&self, transcript: &Transcript) -> Result<Conversation> {
+    async fn reload(&self, thread: u64, transcript: &Transcript) -> Result<Conversation> {
         let conversation = Conversation::load(self.records(), transcript.head).await?;
+        let mut archives = Vec::new();
         for &(archive, _) in &conversation.archived_ids {
-            let ids: Vec<u64> = self.records().get(archive).await?;
-            lock(&self.ids).extend(ids);
+            archives.push(self.records().bytes(archive).await?);
         }
+        lock(&self.ids).set_archives(thread, archives);
         lock(&self.ids).extend(conversation.call_ids());
         self.extend(conversation, transcript).await
     }

@@ -2,6 +2,7 @@
 
 mod answer;
 mod ask;
+mod call_ids;
 mod compact;
 mod conversation;
 mod open;
@@ -9,7 +10,7 @@ mod report;
 mod sandboxes;
 mod toolbox;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -29,6 +30,7 @@ use crate::hooks::guarded;
 use crate::records::{Author, Entry, Records};
 use crate::snapshots::Snapshots;
 use crate::{Agent, Context, Decision, ErrorKind, PendingCall, Result, gate, lock};
+use call_ids::CallIds;
 use conversation::Conversation;
 use sandboxes::Sandboxes;
 
@@ -49,8 +51,7 @@ pub struct Executor {
     snapshots: Option<Arc<dyn Snapshots>>,
     /// By thread. Work takes its conversation out, so work that is dropped leaves nothing half changed.
     conversations: Mutex<HashMap<u64, Conversation>>,
-    /// Digests of the call ids that the session has used.
-    ids: Mutex<HashSet<u64>>,
+    ids: Mutex<CallIds>,
     /// What the agent's function gave for this prompt.
     instructions: Mutex<Option<Arc<str>>>,
 }
