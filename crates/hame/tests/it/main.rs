@@ -4,6 +4,7 @@ mod approval;
 mod builtin_tools;
 mod compaction;
 mod damage;
+mod formats;
 mod function_tools;
 mod hooks;
 mod mcp;
