@@ -6,6 +6,7 @@ mod commands;
 mod eval;
 mod exit;
 mod pages;
+mod session;
 mod setup;
 mod signals;
 mod terminal;
@@ -45,8 +46,11 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
 }
 
 fn run(command: commands::Command) -> Exit {
-    // One turn is mostly waiting, so more threads would only slow the start.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    // One turn is mostly waiting, so more threads would only slow the start. A worker runs many.
+    let runtime = match command {
+        commands::Command::Worker(_) => tokio::runtime::Builder::new_multi_thread().enable_all().build(),
+        _ => tokio::runtime::Builder::new_current_thread().enable_all().build(),
+    };
     let runtime = runtime.map_err(|error| Failure::failed(format!("cannot start: {error}")))?;
     let exit = runtime.block_on(command.run());
     // A thread may be blocked on the terminal, and would hold up an ordinary shutdown for ever.

@@ -4,11 +4,12 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use hame_core::message::Usage;
-use hame_runtime::{Decision, ErrorKind, Event, PendingCall, Run, RunResult, Session, Status};
+use hame_runtime::{Decision, ErrorKind, Event, PendingCall, Run, RunResult, Status};
 use serde_json::json;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use crate::exit::{self, Exit, Failure};
+use crate::session::{self, Place, Session};
 use crate::setup::{self, AgentArgs};
 use crate::signals::Signals;
 use crate::terminal::approval::{self, Answer};
@@ -26,6 +27,8 @@ pub struct TurnArgs {
     /// Print events as JSON, one a line, and never prompt
     #[arg(long)]
     pub json: bool,
+    #[command(flatten)]
+    place: Place,
 }
 
 /// Whether a command may begin the session that it names.
@@ -40,6 +43,13 @@ impl TurnArgs {
     pub async fn run(&self, id: &str, needs: Needs, start: impl FnOnce(&Session) -> Run) -> Exit {
         let mut watcher = Watcher::new(self.json)?;
         let turn = async {
+            if self.place.durable {
+                let session = tokio::select! {
+                    opened = session::durable(&self.agent, id, needs) => opened?,
+                    _ = watcher.signals.next() => return Err(Failure { code: exit::CANCELLED, message: "cancelled".into() }),
+                };
+                return Ok(report(&watcher.follow(&session, start(&session)).await?, &session));
+            }
             let store = setup::store()?;
             let stored = match needs {
                 Needs::AnySession => setup::stored(&store, id).await?,
@@ -47,13 +57,11 @@ impl TurnArgs {
             };
             let setup = self.agent.setup(stored.as_ref())?;
             let agent = setup.agent(store)?;
-            let session = setup.open(&agent, id).await?;
+            let session = Session::Local(setup.open(&agent, id).await?);
             setup.notices.iter().for_each(|notice| watcher.notice(notice));
             let result = watcher.follow(&session, start(&session)).await;
             agent.close().await;
-            let result = result?;
-            report(&result);
-            Ok(exit::of(result.status))
+            Ok(report(&result?, &session))
         };
         turn.await.inspect_err(|failure| never_began(self.json && !watcher.finished, id, failure))
     }
@@ -126,7 +134,7 @@ impl Watcher {
                 tell("");
                 // Only a run can be cancelled, and resuming approves nothing.
                 let run = (!self.signals.leaving()).then(|| session.resume())?;
-                session.cancel();
+                session.cancel().await;
                 return Some(run);
             }
         };
@@ -143,10 +151,14 @@ impl Watcher {
                 biased;
                 _ = self.signals.next() => {
                     progress.begin_line();
+                    if self.signals.leaving() && matches!(session, Session::Durable(_)) {
+                        let again = resume_command(session);
+                        return Err(Failure::failed(format!("detached, and the turn goes on; to attach again: {again}")));
+                    }
                     if std::mem::replace(&mut cancelled, true) {
                         return Err(Failure { code: exit::CANCELLED, message: "stopped at once; the turn can be resumed".into() });
                     }
-                    session.cancel();
+                    session.cancel().await;
                     continue;
                 }
                 event = run.next() => event,
@@ -158,9 +170,9 @@ impl Watcher {
             let Some(event) = event else { break };
             if !self.json {
                 progress.show(&event);
-            } else if streams::write_line(json_line(&event)).is_err() {
+            } else if streams::write_line(json_line(&event)).is_err() && matches!(session, Session::Local(_)) {
                 // Nobody is reading, so nobody wants more spent. The turn can be resumed.
-                session.cancel();
+                session.cancel().await;
             }
             if let Event::Finished(result) = event {
                 (finished, self.finished) = (Some(result), true);
@@ -183,27 +195,32 @@ impl Watcher {
 /// Adds the commands that would get a waiting session going.
 async fn refusal(session: &Session, mut failure: Failure) -> Failure {
     if let Ok(pending) = session.pending().await {
-        failure.message.extend(decision_commands(session.id(), &pending).map(|line| format!("\n{line}")));
+        failure.message.extend(decision_commands(session, &pending).map(|line| format!("\n{line}")));
     }
     failure
 }
 
-fn decision_commands(session: &str, pending: &[PendingCall]) -> impl Iterator<Item = String> {
+fn decision_commands(session: &Session, pending: &[PendingCall]) -> impl Iterator<Item = String> {
+    let (flag, session) = (session.flag(), session.id());
     pending.iter().flat_map(move |pending| {
         let dashes = if session.starts_with('-') || pending.call.starts_with('-') { "-- " } else { "" };
-        let words = format!("{dashes}{} {}", shell_word(session), shell_word(&pending.call));
+        let words = format!("{flag}{dashes}{} {}", shell_word(session), shell_word(&pending.call));
         [format!("  hame approve {words}"), format!("  hame deny {words}")]
     })
 }
 
+fn resume_command(session: &Session) -> String {
+    format!("hame resume {}{}", session.flag(), shell_word(session.id()))
+}
+
 /// Says why a turn stopped short, and how to go on: by the command `resume`, unless a call waits.
-pub fn explain(result: &RunResult, resume: &str) {
+pub fn explain(result: &RunResult, session: &Session, resume: &str) {
     let reason = result.reason.as_deref().unwrap_or_default();
     match result.status {
         Status::Completed => return,
         Status::Waiting => {
             tell("To go on:");
-            return decision_commands(&result.session, &result.pending).for_each(tell);
+            return decision_commands(session, &result.pending).for_each(tell);
         }
         Status::Failed => streams::tell_error(reason),
         Status::Cancelled => tell(paint(YELLOW, "Cancelled.")),
@@ -212,12 +229,14 @@ pub fn explain(result: &RunResult, resume: &str) {
     tell(format_args!("To go on: {resume}"));
 }
 
-fn report(result: &RunResult) {
+/// Says how the turn ended, and gives the exit code.
+fn report(result: &RunResult, session: &Session) -> i32 {
+    explain(result, session, &resume_command(session));
     let session = shell_word(&result.session);
-    explain(result, &format!("hame resume {session}"));
     let cost = result.cost_usd.map(|dollars| format!(", ${dollars:.4}")).unwrap_or_default();
     let (steps, tokens) = (count(result.steps, "step"), count(result.usage.total(), "token"));
     tell(paint(DIM, format_args!("session {session}: {}, {steps}, {tokens}{cost}", result.status)));
+    exit::of(result.status)
 }
 
 /// Such as `1 step` or `3 steps`.

@@ -22,6 +22,7 @@ pub(crate) struct Assembly {
     model: OnceLock<Arc<dyn Model>>,
     pub rules: Rules,
     pub secrets: Secrets,
+    pub secret_variables: Vec<String>,
     pub sandbox: Option<Traits>,
     pub answer_schema: Option<Schema>,
     pub sources: Vec<Arc<dyn ToolSource>>,
@@ -66,6 +67,7 @@ impl Assembly {
             model: OnceLock::new(),
             rules: Rules::compile(&harness.permissions).map_err(|error| Error::config(error.to_string()))?,
             secrets: Secrets::from_variables(&variables),
+            secret_variables: variables,
             answer_schema: answer_schema
                 .map_err(|why| Error::config(format!("the output schema is invalid: {why}")))?,
             sandbox,

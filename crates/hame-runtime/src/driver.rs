@@ -68,6 +68,11 @@ pub fn redact_decision(agent: &Agent, decision: Decision) -> Result<Decision> {
     Ok(decision.redacted(&agent.assembly()?.secrets))
 }
 
+/// The names of the variables whose values the agent redacts.
+pub fn secret_variables(agent: &Agent) -> Result<Vec<String>> {
+    Ok(agent.assembly()?.secret_variables.clone())
+}
+
 /// Has the agent redact `value` from now on.
 pub fn add_secret(agent: &Agent, value: &str) -> Result<()> {
     agent.assembly()?.secrets.add(value);

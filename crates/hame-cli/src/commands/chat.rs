@@ -1,8 +1,9 @@
 //! `hame chat`: many turns of one session, a line each.
 
-use hame_runtime::{Agent, Session, SessionInfo, Status, Store, driver};
+use hame_runtime::{Agent, SessionInfo, Status, Store, driver};
 
 use crate::exit::{self, Exit, Failure};
+use crate::session::Session;
 use crate::setup::{self, AgentArgs, Origin, Setup};
 use crate::terminal::approval;
 use crate::terminal::editor::{Editor, Typed};
@@ -105,11 +106,11 @@ impl Chat {
     async fn turn(&mut self, prompt: Option<&str>) -> Exit {
         let session = match &self.session {
             Some(session) => session,
-            None => self.session.insert(self.setup.open(&self.agent, &self.id).await?),
+            None => self.session.insert(Session::Local(self.setup.open(&self.agent, &self.id).await?)),
         };
         let run = prompt.map_or_else(|| session.resume(), |prompt| session.run(prompt));
         let result = self.watcher.follow(session, run).await?;
-        turn::explain(&result, "/resume, or type a new prompt");
+        turn::explain(&result, session, "/resume, or type a new prompt");
         Ok(exit::of(result.status))
     }
 }

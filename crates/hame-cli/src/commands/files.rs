@@ -6,11 +6,14 @@ use clap::ValueHint;
 
 use super::rewind::{list, shown, with_reason};
 use crate::exit::{self, Exit};
+use crate::session::Place;
 use crate::setup;
 use crate::terminal::streams::tell;
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    place: Place,
     /// The session
     id: String,
     /// A folder that is new or empty
@@ -19,7 +22,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Exit {
-    let skipped = setup::store()?.write_files(&args.id, &args.folder).await?;
+    let skipped = match args.place.attach(&args.id).await? {
+        Some(session) => session.write_files(&args.folder).await?,
+        None => setup::store()?.write_files(&args.id, &args.folder).await?,
+    };
     tell(format_args!("Wrote the session's files into {}.", shown(&args.folder)));
     list("Not in the snapshot", skipped.iter().map(with_reason), 50);
     Ok(exit::OK)

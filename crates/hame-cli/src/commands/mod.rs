@@ -21,6 +21,7 @@ mod sessions;
 mod show;
 mod tools;
 mod trust;
+mod worker;
 
 use crate::exit::Exit;
 
@@ -54,6 +55,8 @@ pub enum Command {
     Exec(exec::Args),
     /// Compare configurations on the same tasks
     Eval(eval::Args),
+    /// Run durable sessions, from Temporal
+    Worker(worker::Args),
     /// List the tools, with their risk, verdict and token cost
     Tools(tools::Args),
     /// Sign in to an MCP server or a connector
@@ -87,6 +90,7 @@ impl Command {
             Self::Replay(args) => replay::run(args).await,
             Self::Exec(args) => exec::run(args).await,
             Self::Eval(args) => eval::run(args).await,
+            Self::Worker(args) => worker::run(args).await,
             Self::Tools(args) => tools::run(args).await,
             Self::Login(args) => login::run(args).await,
             Self::Init(args) => init::run(args),

@@ -1,8 +1,7 @@
 //! `hame resume`: goes on with a turn that stopped short. It approves nothing.
 
-use hame_runtime::Session;
-
 use crate::exit::Exit;
+use crate::session::Session;
 use crate::turn::{Needs, TurnArgs};
 
 #[derive(clap::Args)]

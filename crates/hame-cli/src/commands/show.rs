@@ -7,6 +7,7 @@ use hame_runtime::{History, HistoryItem, RecordedCall, RunResult, SessionInfo};
 use serde::Serialize;
 
 use crate::exit::{self, Exit, Failure};
+use crate::session::Place;
 use crate::terminal::call::{elapsed, in_full, moment};
 use crate::terminal::streams::print;
 use crate::terminal::visible::{json_line, one_line, visible};
@@ -21,6 +22,8 @@ pub struct Args {
     /// Write it as one self-contained page
     #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     html: Option<PathBuf>,
+    #[command(flatten)]
+    place: Place,
     /// The session
     id: String,
 }
@@ -34,8 +37,13 @@ struct Whole<'a> {
 }
 
 pub async fn run(args: Args) -> Exit {
-    let store = setup::store()?;
-    let (info, history) = (store.info(&args.id).await?, store.history(&args.id).await?);
+    let (info, history) = match args.place.attach(&args.id).await? {
+        Some(session) => (session.info().await?, session.history().await?),
+        None => {
+            let store = setup::store()?;
+            (store.info(&args.id).await?, store.history(&args.id).await?)
+        }
+    };
     if let Some(file) = &args.html {
         pages::session::write(pages::Page::create(file)?, &history)?;
     }

@@ -10,8 +10,11 @@ use std::sync::{Arc, Mutex, Weak};
 
 use hame_core::machine::{Input, Refusal};
 use hame_core::message::Message;
+use hame_models::ScriptedModel;
 use hame_runtime::driver::{self, Records};
-use hame_runtime::{Agent, Decision, Error, ErrorKind, History, PendingCall, Result, Run, SessionInfo, SkippedFile};
+use hame_runtime::{
+    Agent, Decision, Error, ErrorKind, Harness, History, PendingCall, Result, Run, SessionInfo, SkippedFile,
+};
 use serde_json::Value;
 use temporalio_client::errors::WorkflowInteractionError;
 use temporalio_client::{Client, WorkflowHandle};
@@ -33,7 +36,8 @@ pub struct Session(Arc<Handle>);
 struct Handle {
     cluster: Cluster,
     id: String,
-    agent: Option<Agent>,
+    /// If the session was opened without its agent, one that has only its secrets.
+    agent: Agent,
     workspace: Option<PathBuf>,
     /// Those of the run that this handle began, while it lasts.
     controls: Mutex<Weak<Controls>>,
@@ -101,20 +105,23 @@ impl SessionBuilder {
             }
         };
         (card.harness, card.priced) = (driver::fingerprint(&agent)?, driver::is_priced(&agent));
+        card.secrets = driver::secret_variables(&agent)?;
         card.header.context = context.unwrap_or(card.header.context);
         if stored.is_none_or(|stored| stored != card) {
             cluster.store.put_card(&card).await?;
         }
         let workspace = workspace.and_then(|folder| std::path::absolute(folder).ok());
-        Ok(Session(Arc::new(Handle { cluster, id, agent: Some(agent), workspace, controls: Mutex::default() })))
+        Ok(Session(Arc::new(Handle { cluster, id, agent, workspace, controls: Mutex::default() })))
     }
 }
 
 impl Session {
     pub(crate) async fn attach(cluster: Cluster, id: &str) -> Result<Self> {
-        let handle = Handle { cluster, id: id.into(), agent: None, workspace: None, controls: Mutex::default() };
-        let session = Self(Arc::new(handle));
-        session.card().await.map(|_| session)
+        let card = card_of(&cluster, id).await?;
+        let harness = card.secrets.into_iter().fold(Harness::new(), Harness::secret);
+        let agent = Agent::with_model(ScriptedModel::new([])).harness(harness);
+        cluster.hide_secrets_from(&agent)?;
+        Ok(Self(Arc::new(Handle { cluster, id: card.id, agent, workspace: None, controls: Mutex::default() })))
     }
 
     /// Its id.
@@ -173,7 +180,7 @@ impl Session {
 
     async fn send_steering(&self, message: &str) -> Result<()> {
         let writer = Writer::new(&self.0.cluster.store);
-        let input = Input::Steer { prompt: writer.records.put_text(&self.redact(message)?) };
+        let input = Input::Steer { prompt: writer.records.put_text(&driver::redact(&self.0.agent, message)?) };
         course::admits(&self.view().await?.machine, &input).map_err(|refusal| turn::refused(self.id(), refusal))?;
         writer.save().await?;
         match turn::send(self, &Order { id: unique(), input }).await? {
@@ -208,7 +215,7 @@ impl Session {
 
     /// Its status, title and context.
     pub async fn info(&self) -> Result<SessionInfo> {
-        info_of(&self.0.cluster, self.card().await?).await
+        info_of(&self.0.cluster, card_of(&self.0.cluster, self.id()).await?).await
     }
 
     /// Its conversation from the start, with results as the model saw them.
@@ -243,10 +250,6 @@ impl Session {
         Writer::new(&self.0.cluster.store).records
     }
 
-    fn redact(&self, text: &str) -> Result<String> {
-        self.0.agent.as_ref().map_or_else(|| Ok(text.into()), |agent| driver::redact(agent, text))
-    }
-
     fn workflow(&self) -> WorkflowHandle<Client, SessionWorkflow> {
         self.0.cluster.client.get_workflow_handle(workflow::id_of(self.id()))
     }
@@ -254,18 +257,17 @@ impl Session {
     async fn view(&self) -> Result<View> {
         View::read(&self.0.cluster, self.id()).await
     }
-
-    async fn card(&self) -> Result<Card> {
-        let (store, id) = (&self.0.cluster.store, self.id());
-        let missing = || Error::new(ErrorKind::NotFound, format!("{} in {}", driver::not_found(id), store.place()));
-        store.card(id).await?.ok_or_else(missing)
-    }
 }
 
 impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Session").field("id", &self.id()).finish_non_exhaustive()
     }
+}
+
+async fn card_of(cluster: &Cluster, id: &str) -> Result<Card> {
+    let missing = || Error::new(ErrorKind::NotFound, format!("{} in {}", driver::not_found(id), cluster.store.place()));
+    cluster.store.card(id).await?.ok_or_else(missing)
 }
 
 pub(crate) async fn info_of(cluster: &Cluster, card: Card) -> Result<SessionInfo> {

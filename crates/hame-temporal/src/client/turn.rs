@@ -48,7 +48,7 @@ struct Turn<'a> {
 
 pub(super) async fn run(session: Session, start: Start, controls: Arc<Controls>, events: Events) -> Result<RunResult> {
     let (cluster, id) = (&session.0.cluster, session.id());
-    let (card, view) = tokio::try_join!(session.card(), View::read(cluster, id))?;
+    let (card, view) = tokio::try_join!(super::card_of(cluster, id), View::read(cluster, id))?;
     let (writer, cancelled) = (Writer::new(&cluster.store), &controls.cancelled);
     let watch = Watch { session: &session, card, records: &writer.records, events: &events, cancelled, told: vec![] };
     let mut turn = Turn { watch, writer: &writer, view };
@@ -99,15 +99,13 @@ impl Turn<'_> {
                 return Ok(None);
             }
             Start::Resume => Input::Resume { plan },
-            Start::Decide(call, mut decision) => {
-                if let Some(agent) = &session.0.agent {
-                    decision = driver::redact_decision(agent, decision)?;
-                }
+            Start::Decide(call, decision) => {
+                let decision = driver::redact_decision(&session.0.agent, decision)?;
                 decision.into_input(records, machine, call.as_deref(), plan).await?
             }
             Start::Prompt(prompt) => {
                 driver::check_prompt(&prompt)?;
-                let prompt = session.redact(&prompt)?;
+                let prompt = driver::redact(&session.0.agent, &prompt)?;
                 if self.watch.card.header.title.is_empty() {
                     self.watch.card.header.title = driver::title_of(&prompt);
                     session.0.cluster.store.put_card(&self.watch.card).await?;
@@ -147,7 +145,7 @@ impl Turn<'_> {
 
     async fn first_snapshot(&mut self) -> Result<Option<String>> {
         let session = self.watch.session;
-        let Some(executor) = self.executor()? else { return Ok(None) };
+        let executor = self.executor()?;
         let Some(folder) = executor.folder() else { return Ok(None) };
         let files = Files::new(&session.0.cluster.store);
         let snapshot = files.take(folder.into(), Options::new().hide(executor.hidden())).await?;
@@ -189,17 +187,17 @@ impl Turn<'_> {
 
     async fn ask_approver(&self, result: &RunResult) -> Result<Option<Start>> {
         let pending = result.pending.first().filter(|_| result.status == Status::Waiting);
-        let (Some(pending), Some(executor)) = (pending, self.executor()?) else { return Ok(None) };
-        let decision = executor.ask_approver(pending.clone(), self.watch.events).await;
+        let Some(pending) = pending else { return Ok(None) };
+        let decision = self.executor()?.ask_approver(pending.clone(), self.watch.events).await;
         Ok(decision.map(|decision| Start::Decide(Some(pending.call.clone()), decision)))
     }
 
     /// The client's own executor, which knows its workspace and its approver, and runs nothing.
-    fn executor(&self) -> Result<Option<Executor>> {
+    fn executor(&self) -> Result<Executor> {
         let (live, context) = (&self.watch.session.0, self.watch.card.header.context.clone());
         let (session, records, folder) = (live.id.clone(), Arc::clone(&self.writer.records), live.workspace.clone());
         let seat = Seat { session, context, deps: Default::default(), records, folder, snapshots: None };
-        live.agent.as_ref().map(|agent| Executor::new(agent, seat)).transpose()
+        Executor::new(&live.agent, seat)
     }
 
     async fn cancelled_before_it_began(&self) -> Result<RunResult> {

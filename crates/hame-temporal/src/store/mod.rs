@@ -65,6 +65,8 @@ pub(crate) struct Card {
     pub agent: String,
     /// The fingerprint of the agent with which it was last opened.
     pub harness: BTreeMap<String, u64>,
+    /// The names of the variables that it redacts.
+    pub secrets: Vec<String>,
     pub priced: bool,
     pub header: Header,
 }

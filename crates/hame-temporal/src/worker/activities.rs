@@ -117,9 +117,9 @@ impl Host {
                 }
                 lease.perform(ticket, *work).await
             }
-            Task::Release { lease } => {
+            Task::Release { lease, stopped } => {
                 let Some(lease) = lock(&self.leases).remove(&lease) else { return Ok(Report::Expired) };
-                lease.release().await
+                lease.release(stopped.as_deref()).await
             }
         }
     }

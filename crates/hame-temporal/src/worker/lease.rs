@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use hame_core::machine::{Outcome, Ticket, Work};
+use hame_core::machine::{Machine, Outcome, Ticket, Work};
 use hame_core::{Ref, Risk};
 use hame_runtime::driver::{self, Deps, Events, Executor, Seat};
 use hame_runtime::{Error, ErrorKind, Event, Result};
@@ -135,7 +135,10 @@ impl Lease {
         self.executor.write().await.take();
     }
 
-    pub async fn release(&self) -> Result<Report> {
+    pub async fn release(&self, stopped: Option<&Machine>) -> Result<Report> {
+        if let Some((executor, machine)) = self.executor.read().await.as_ref().zip(stopped) {
+            executor.stopped(machine);
+        }
         self.end().await;
         let said = Said::new(&self.store, Feed { writer: self.writer.id(), ticket: Ticket(0) });
         let files = self.snapshot(IGNORED_BYTES, &said.events).await?.map(|(_, files)| files);

@@ -144,7 +144,8 @@ impl Course {
             Some(Lease { hold: Hold::Firm, .. }) if running => Due::ContinueAsNew,
             Some(Lease { id, queue, .. }) => {
                 self.loosen(Hold::Ending);
-                Due::Jobs(Some(queue), vec![self.job(Task::Release { lease: id })])
+                let stopped = (!running).then(|| Box::new(self.machine.clone()));
+                Due::Jobs(Some(queue), vec![self.job(Task::Release { lease: id, stopped })])
             }
             None if running && !long => {
                 let task = Task::Acquire { session: self.session.clone(), moved: self.moved, losses: self.losses };

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use hame_core::Ref;
-use hame_core::machine::{Input, Outcome, Plan, Text, Ticket, Work};
+use hame_core::machine::{Input, Machine, Outcome, Plan, Text, Ticket, Work};
 use serde::{Deserialize, Serialize};
 
 /// An input from a client. One with an `id` that has been seen before does nothing.
@@ -41,8 +41,8 @@ pub enum Task {
     Acquire { session: String, moved: Option<Move>, losses: u32 },
     /// Do the machine's work under this lease.
     Perform { lease: u64, ticket: Ticket, work: Box<Work> },
-    /// End the lease, with a last snapshot.
-    Release { lease: u64 },
+    /// End the lease, with a last snapshot. If the turn has stopped, its state is there for its span.
+    Release { lease: u64, stopped: Option<Box<Machine>> },
 }
 
 /// Why a turn has to go on elsewhere.
