@@ -1,1 +1,49 @@
-//! Internal to hame: the native part of the Python package.
+//! The native part of the Python package, `hame._native`. `python/hame/_native.pyi` describes it from the other side.
+//!
+//! Tokio's threads never touch the interpreter, and nothing that they hold is a Python object. They leave letters in
+//! a [`Mailbox`](mailbox::Mailbox), which an asyncio loop reads, and they name Python's functions by number. So no
+//! thread waits for the interpreter's lock, the collector sees every cycle, and Python can exit at any moment.
+
+#![cfg(unix)]
+
+mod agent;
+mod callback;
+mod convert;
+mod definition;
+mod mailbox;
+mod runtime;
+mod scripted;
+mod session;
+
+use std::ffi::OsString;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+
+#[pymodule]
+#[pyo3(name = "_native")]
+fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<agent::Agent>()?;
+    module.add_class::<agent::Store>()?;
+    module.add_class::<callback::Request>()?;
+    module.add_class::<definition::ConfigFile>()?;
+    module.add_class::<definition::Messages>()?;
+    module.add_class::<mailbox::Job>()?;
+    module.add_class::<mailbox::Mailbox>()?;
+    module.add_class::<scripted::ScriptedModel>()?;
+    module.add_class::<session::Session>()?;
+    module.add_function(wrap_pyfunction!(main, module)?)?;
+    module.add_function(wrap_pyfunction!(runtime::shut_down, module)?)
+}
+
+/// Runs the `hame` command, and gives its exit code.
+#[pyfunction]
+fn main(py: Python<'_>, arguments: Vec<OsString>) -> i32 {
+    py.detach(|| hame_cli::main(arguments))
+}
+
+/// No lock here guards a change of several steps, so one that a panic has poisoned is still sound.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

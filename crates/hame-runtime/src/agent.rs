@@ -194,6 +194,17 @@ impl Agent {
         futures_util::future::join_all(sources.map(|source| source.close())).await;
     }
 
+    /// Its model's name, its output schema and its limits, for a binding that builds on an agent from a file.
+    #[doc(hidden)]
+    pub fn outline(&self) -> (&str, Option<&Value>, &Limits) {
+        let Definition { model, output_schema, limits, .. } = &*self.definition;
+        let model = match model {
+            ModelChoice::Named(name) => name,
+            ModelChoice::Given(model) => model.name(),
+        };
+        (model, output_schema.as_ref(), limits)
+    }
+
     pub(crate) fn assembly(&self) -> Result<Arc<Assembly>> {
         if let Some(assembly) = self.assembly.get() {
             return Ok(Arc::clone(assembly));
@@ -205,11 +216,7 @@ impl Agent {
 
 impl fmt::Debug for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Definition { name, model, harness, .. } = &*self.definition;
-        let model = match model {
-            ModelChoice::Named(name) => name,
-            ModelChoice::Given(model) => model.name(),
-        };
+        let (Definition { name, harness, .. }, (model, ..)) = (&*self.definition, self.outline());
         (f.debug_struct("Agent").field("name", name).field("model", &model).field("harness", harness))
             .finish_non_exhaustive()
     }

@@ -64,6 +64,13 @@ impl Harness {
         self
     }
 
+    /// Changes the permission rules that it has, such as those of a file.
+    #[doc(hidden)]
+    pub fn change_permissions(mut self, change: impl FnOnce(Permissions) -> Permissions) -> Self {
+        self.permissions = change(self.permissions);
+        self
+    }
+
     /// Adds a function that judges each call. The strictest of the rules and the policies wins, and a policy that
     /// panics or runs out of time denies.
     pub fn policy<F>(mut self, policy: impl Fn(Context, ToolCall) -> F + Send + Sync + 'static) -> Self

@@ -101,10 +101,21 @@ impl SessionBuilder {
         self
     }
 
+    /// The session of one [`Agent::run`], with these settings.
+    #[doc(hidden)]
+    pub fn passing(self) -> Result<Session> {
+        self.check()?;
+        Ok(Session::new(self.agent, crate::random_id(), self.options, true))
+    }
+
+    fn check(&self) -> Result<()> {
+        self.agent.assembly()?;
+        self.options.context.iter().try_for_each(check_context)
+    }
+
     /// Opens the session, and stores it if it is new.
     pub async fn open(self) -> Result<Session> {
-        self.agent.assembly()?;
-        self.options.context.iter().try_for_each(check_context)?;
+        self.check()?;
         let session = Session::new(self.agent, self.id.unwrap_or_else(crate::random_id), self.options, false);
         let (live, store) = (&session.0, session.store());
         let stored = match store.row(&live.id).await {

@@ -8,8 +8,8 @@ use hame_core::Risk;
 use hame_sandbox::Grants;
 use serde_json::{Value, json};
 
-use crate::Tool;
 use crate::program::{Place, Program};
+use crate::{Output, Tool};
 
 /// A command as a tool. It reads its arguments as JSON on standard input, and its output is the result.
 ///
@@ -24,6 +24,7 @@ pub struct CommandTool {
     risk: Risk,
     timeout: Option<Duration>,
     grants: Grants,
+    is_function: bool,
 }
 
 impl CommandTool {
@@ -41,6 +42,7 @@ impl CommandTool {
             risk: Risk::Write,
             timeout: None,
             grants: Grants::default(),
+            is_function: false,
         }
     }
 
@@ -68,6 +70,13 @@ impl CommandTool {
         self
     }
 
+    /// The command stands for a function: its standard output alone is the result, and any exit but 0 is a failure.
+    #[doc(hidden)]
+    pub fn function(mut self) -> Self {
+        self.is_function = true;
+        self
+    }
+
     /// Lets it reach these hosts.
     pub fn network(mut self, hosts: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.grants.network.extend(hosts.into_iter().map(Into::into));
@@ -89,7 +98,7 @@ impl CommandTool {
 
 impl From<CommandTool> for Tool {
     fn from(command: CommandTool) -> Self {
-        let CommandTool { name, description, mut program, parameters, risk, timeout, grants } = command;
+        let CommandTool { name, description, mut program, parameters, risk, timeout, grants, is_function } = command;
         let on_host = matches!(program.place, Place::Host(_));
         let definition = json!([program.argv, on_host, grants.network, grants.secrets, grants.env]).to_string();
         if !on_host && grants != Grants::default() {
@@ -100,7 +109,12 @@ impl From<CommandTool> for Tool {
             let program = Arc::clone(&program);
             async move {
                 let stdin = format!("{arguments}\n").into_bytes();
-                Ok(program.run(&context, stdin, context.timeout(), false).await?.into_result())
+                let finished = program.run(&context, stdin, context.timeout(), is_function).await?;
+                Ok(match finished.code {
+                    Some(0) if is_function => Output::text(finished.stdout),
+                    _ if is_function => Output::error(finished.report()),
+                    _ => finished.into_result(),
+                })
             }
         });
         (tool.risk, tool.timeout) = (risk, timeout);

@@ -1,0 +1,41 @@
+//! The scripted model.
+
+use hame::json;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::convert::Json;
+use crate::definition::Messages;
+
+#[pyclass(frozen, module = "hame._native")]
+pub struct ScriptedModel(pub hame::ScriptedModel);
+
+#[pymethods]
+impl ScriptedModel {
+    #[new]
+    fn new() -> Self {
+        Self(hame::ScriptedModel::default())
+    }
+
+    fn then(&self, reply: Json) -> PyResult<()> {
+        let reply =
+            serde_json::from_value(reply.0).map_err(|why| PyValueError::new_err(format!("a bad reply: {why}")))?;
+        self.0.clone().then(reply);
+        Ok(())
+    }
+
+    fn requests(&self) -> Vec<(Json, Messages)> {
+        let requests = self.0.requests().into_iter().map(|request| {
+            let fields = json!({
+                "session": request.session,
+                "instructions": request.instructions,
+                "tools": request.tools,
+                "output_schema": request.output_schema,
+                "temperature": request.temperature,
+                "reasoning_effort": request.reasoning_effort,
+            });
+            (Json(fields), Messages(request.messages))
+        });
+        requests.collect()
+    }
+}

@@ -1,0 +1,186 @@
+//! A session, as Python holds it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use hame::{Error, ErrorKind, Run, SessionInfo, SkippedFile, json};
+use pyo3::prelude::*;
+
+use crate::callback::Routes;
+use crate::convert::{Json, Parcel, Text, exception};
+use crate::definition::Ruling;
+use crate::mailbox::{Job, Letter};
+use crate::runtime::Held;
+
+#[pyclass(frozen, module = "hame._native")]
+pub struct Session {
+    #[pyo3(get)]
+    id: String,
+    session: Held<hame::Session>,
+    routes: Routes,
+}
+
+/// What sets a turn going: a prompt, a decision on a call, or `None` to resume.
+#[derive(FromPyObject)]
+pub enum Start {
+    Prompt(Text),
+    Decide(Option<String>, Ruling),
+}
+
+#[pymethods]
+impl Session {
+    /// With `last`, the session is closed when the turn stops.
+    fn turn(&self, py: Python<'_>, job: &Job, start: Option<Start>, watch: bool, last: bool) -> PyResult<()> {
+        let session = if last { self.session.take().ok_or_else(|| self.closed(py))? } else { self.get(py)? };
+        let run = match start {
+            Some(Start::Prompt(Text(prompt))) => session.run(prompt),
+            Some(Start::Decide(call, Ruling(decision))) => session.decide(call.as_deref(), decision),
+            None => session.resume(),
+        };
+        let route = self.routes.add(&self.id, None, job);
+        let following = follow(run, job, watch, move || async move {
+            session.cancel();
+        });
+        job.spawn(py, async move {
+            // It outlives the session, whose sandbox may call Python as it ends.
+            let _route = route;
+            following.await
+        })
+    }
+
+    fn steer(&self, py: Python<'_>, job: &Job, message: Text) -> PyResult<()> {
+        self.spawn(py, job, |session| async move { session.steer(message.0) })
+    }
+
+    fn cancel(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
+        self.spawn(py, job, |session| async move { Ok(session.cancel()) })
+    }
+
+    fn info(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
+        self.spawn(py, job, |session| async move { Ok(info_for_python(&session.info().await?)) })
+    }
+
+    fn messages(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
+        self.spawn(py, job, |session| async move { Ok(Json::of(&session.messages().await?)) })
+    }
+
+    fn history(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
+        self.spawn(py, job, |session| async move { Ok(Json::of(&session.history().await?.items)) })
+    }
+
+    fn pending(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
+        self.spawn(py, job, |session| async move { Ok(Json::of(&session.pending().await?)) })
+    }
+
+    fn fork(&self, py: Python<'_>, job: &Job, id: String) -> PyResult<()> {
+        let routes = self.routes.clone();
+        self.spawn(py, job, |session| async move { Ok(Self::new(session.fork(id).await?, routes)) })
+    }
+
+    fn rewind(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
+        self.spawn(py, job, |session| async move {
+            let it = session.rewind().await?;
+            Ok((it.turns, it.restored, it.kept, skipped_for_python(it.unrestored), it.unwatched, it.unrecorded))
+        })
+    }
+
+    fn write_files(&self, py: Python<'_>, job: &Job, folder: PathBuf) -> PyResult<()> {
+        self.spawn(py, job, |session| async move { session.write_files(folder).await.map(skipped_for_python) })
+    }
+
+    fn replay(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
+        let route = self.routes.add(&self.id, None, job);
+        self.spawn(py, job, |session| async move {
+            let _route = route;
+            Ok(Json::of(&session.replay().await?.differences))
+        })
+    }
+
+    fn close(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
+        let held = (self.session.take(), self.routes.add(&self.id, None, job));
+        job.spawn(py, async move {
+            drop(held);
+            Ok(())
+        })
+    }
+
+    /// Closes it with no event loop, when the interpreter exits.
+    fn abandon(&self) {
+        drop(self.session.take().map(Held::new));
+    }
+}
+
+impl Session {
+    pub fn new(session: hame::Session, routes: Routes) -> Self {
+        Self { id: session.id().into(), session: Held::new(session), routes }
+    }
+
+    fn get(&self, py: Python<'_>) -> PyResult<hame::Session> {
+        self.session.get().ok_or_else(|| self.closed(py))
+    }
+
+    fn closed(&self, py: Python<'_>) -> PyErr {
+        let message = format!("session {} is closed in this process; open it again with open_session", self.id);
+        exception(py, &Error::new(ErrorKind::Refused, message))
+    }
+
+    fn spawn<T, F>(&self, py: Python<'_>, job: &Job, work: impl FnOnce(hame::Session) -> F) -> PyResult<()>
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+        F: Future<Output = hame::Result<T>> + Send + 'static,
+    {
+        job.spawn(py, work(self.get(py)?))
+    }
+}
+
+/// Drives a run to its result. With `watch`, its events go to Python on the way.
+pub fn follow<C, F>(
+    mut run: Run,
+    job: &Job,
+    watch: bool,
+    cancel: C,
+) -> impl Future<Output = hame::Result<Json>> + use<C, F>
+where
+    C: FnOnce() -> F,
+    F: Future<Output = ()>,
+{
+    let (caller, stopping) = (job.caller.clone(), Arc::clone(&job.stopping));
+    async move {
+        let driving = async {
+            while watch && let Some(event) = run.next().await {
+                caller.send(Letter::Event(Parcel::new(Json::of(&event))));
+            }
+            (&mut run).await
+        };
+        let cancelling = async {
+            stopping.notified().await;
+            cancel().await;
+            std::future::pending().await
+        };
+        // The run goes first: one that is refused as the session's second must not cancel the first.
+        tokio::select! {
+            biased;
+            result = driving => Ok(Json::of(&result?)),
+            never = cancelling => never,
+        }
+    }
+}
+
+pub fn info_for_python(info: &SessionInfo) -> Json {
+    let seconds = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+    Json(json!({
+        "id": info.id,
+        "status": info.status,
+        "title": info.title,
+        "turns": info.turns,
+        "created": seconds(info.created),
+        "updated": seconds(info.updated),
+        "context": info.context,
+        "workspace": info.workspace.as_ref().map(|folder| folder.to_string_lossy()),
+    }))
+}
+
+pub fn skipped_for_python(files: Vec<SkippedFile>) -> Vec<(PathBuf, String)> {
+    files.into_iter().map(|file| (file.path, file.reason)).collect()
+}

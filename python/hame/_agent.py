@@ -1,0 +1,230 @@
+"""A model with its instructions, limits and harness."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Any, Generic
+
+from . import _native
+from ._blocking import run_sync
+from ._bridge import perform
+from ._callbacks import Callbacks, Table
+from ._errors import ConfigError
+from ._harness import Harness, expect, listed
+from ._result import Answer, RunResult
+from ._run import Run
+
+if TYPE_CHECKING:
+    from ._answer import AnswerFormat
+    from ._context import Context
+    from ._messages import ScriptedModel
+    from ._permissions import Mode, ToolCall, Verdict
+    from ._records import PendingCall, SessionInfo, Status, ToolInfo
+    from ._session import Session
+    from ._settings import Limits, Price, Store, Subagent
+
+    Instructions = str | Callable[[Context[Any]], str | Awaitable[str]]
+    Policy = Callable[[Context[Any], ToolCall], Verdict | str | Awaitable[Verdict | str]]
+    Approver = Callable[[Context[Any], PendingCall], Verdict | bool | Awaitable[Verdict | bool | None] | None]
+
+
+class Built:
+    """An agent's native part, in one process."""
+
+    def __init__(self, agent: Agent[Any], store: Store | None) -> None:
+        self.process = os.getpid()
+        self.table = Table()
+        self.native = _native.Agent(agent, self.table.enter, store._open() if store else None)
+
+
+class Agent(Generic[Answer]):
+    """A model with its instructions, limits and harness. One agent serves any number of sessions, loops and threads.
+
+    Args:
+        model: Such as "mistral-medium-3-5", "anthropic/NAME" or "compatible/NAME"; or a `ScriptedModel`.
+        instructions: The system prompt, or a function of `ctx` that gives it for each prompt.
+        name: In traces, and as the durable task queue.
+        api_key_env: The variable that holds the provider's key, in place of the usual one.
+        max_iterations: The most replies of the model in one turn. It wins over `limits.steps`.
+        permission_mode: For a call that no rule covers: "risk", "allow", "ask" or "deny".
+        permission_policy: A function of `(ctx, call)` that gives `allow()`, `ask(reason)` or `deny(reason)`.
+            The strictest of it and the rules wins.
+        on_approval: A function of `(ctx, pending)` that decides a waiting call at once, with `allow()` or
+            `deny(reason)`. Without one, or if it gives `None`, the turn stops as "waiting".
+        response_format: A type, or a JSON Schema, that the answer must fit. `result.output` then has it.
+        store: Where sessions are kept. The default is memory.
+    """
+
+    def __init__(
+        self,
+        model: str | ScriptedModel,
+        *,
+        instructions: Instructions | None = None,
+        harness: Harness | None = None,
+        name: str | None = None,
+        base_url: str | None = None,
+        api_key_env: str | None = None,
+        temperature: float | None = None,
+        reasoning_effort: str | None = None,
+        max_iterations: int | None = None,
+        limits: Limits | None = None,
+        price: Price | None = None,
+        permission_mode: Mode | None = None,
+        permission_policy: Policy | None = None,
+        on_approval: Approver | None = None,
+        response_format: type[Answer] | dict[str, Any] | None = None,
+        subagents: Iterable[Subagent] = (),
+        store: Store | None = None,
+    ) -> None:
+        self.model = model
+        self.instructions = instructions
+        self.harness: Harness = expect("harness", harness, "Harness") or Harness()
+        self.name = name
+        self.base_url = base_url
+        self.api_key_env = api_key_env
+        self.temperature = temperature
+        self.reasoning_effort = reasoning_effort
+        self.max_iterations = max_iterations
+        self.limits: Limits | None = expect("limits", limits, "Limits")
+        self.price: Price | None = expect("price", price, "Price")
+        self.permission_mode = permission_mode
+        self.permission_policy = permission_policy
+        self.on_approval = on_approval
+        self.response_format = response_format
+        self.subagents = tuple(expect("subagents", it, "Subagent") for it in listed("subagents", subagents))
+        self.store: Store | None = expect("store", store, "Store")
+
+        self._file: _native.ConfigFile | None = getattr(self, "_file", None)
+        scripted = None if isinstance(model, str) else expect("model", model, "ScriptedModel")
+        self._scripted = scripted and scripted._native
+        self._answer = _answer_format(response_format, self._file)
+        self._output_schema = self._answer and self._answer.schema
+        self._answer_check = None if self._answer is None or self._answer.is_plain else self._answer
+        # Built now so that a mistake is raised here. A store is opened only on first use.
+        built = Built(self, None)
+        self._in_processes = {} if store else {built.process: built}
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **more: Any) -> Agent[Any]:
+        """The agent that a hame.toml defines. The file is trusted: it can start programs.
+
+        `more` takes the arguments of `Harness`, which add to the file's, and those of `Agent`, which replace them.
+        """
+        if wrong := sorted({"model", "harness"} & set(more)):
+            raise ConfigError(f"from_file takes no {wrong[0]}; use Agent(model=…, harness=Harness.from_file(…))")
+        slots = ("sandbox", "tools", "connectors", "mcps", "hooks", "skills", "permissions", "protect", "secrets")
+        agent, file = cls.__new__(cls), _native.ConfigFile(path, True)
+        harness = Harness(**{slot: more.pop(slot) for slot in slots if slot in more})._with_file(path, file)
+        agent._file = file
+        Agent.__init__(agent, file.model or "", harness=harness, **more)
+        return agent
+
+    def run(self, prompt: str, *, context: Any = None, deps: Any = None) -> Run[Answer]:
+        """Runs one turn in a new session. With no store, that session is kept only if it waits for an approval.
+
+        Await it for the result, or read its events with `async for`. See `create_session` for `context` and `deps`.
+        """
+        prompt, stored = checked_prompt(prompt), context_for_native(context)
+        return Run(self, deps, lambda job, watch: self._built().native.passing(stored).turn(job, prompt, watch, True))
+
+    def run_sync(self, prompt: str, *, context: Any = None, deps: Any = None) -> RunResult[Answer]:
+        """`run`, for a script or a notebook."""
+        return run_sync(self.run(prompt, context=context, deps=deps))
+
+    async def create_session(
+        self,
+        id: str | None = None,
+        *,
+        context: Any = None,
+        deps: Any = None,
+        workspace: str | os.PathLike[str] | None = None,
+    ) -> Session[Answer]:
+        """Begins a session of many turns. Close it, or use `async with`, to end its sandbox.
+
+        Args:
+            id: If a session has it already, that one goes on. The default is a new, random one.
+            context: JSON that is stored with the session, for `ctx.context`. The model never sees it.
+            deps: Any live object, for `ctx.deps`. It is never stored.
+            workspace: A folder to work in, in place of the sandbox's own.
+        """
+        from ._session import Session
+
+        stored = context_for_native(context)
+        native = await perform(lambda job: self._built().native.open(job, id, False, stored, workspace))
+        return Session(self, native, deps)
+
+    async def open_session(
+        self, id: str, *, deps: Any = None, workspace: str | os.PathLike[str] | None = None
+    ) -> Session[Answer]:
+        """Opens a session that exists, with its stored context. It raises `SessionNotFound` otherwise."""
+        from ._session import Session
+
+        if not isinstance(id, str):
+            raise ConfigError(f"a session's id is a string, not {id!r}")
+        return Session(self, await perform(lambda job: self._built().native.open(job, id, True, None, workspace)), deps)
+
+    async def sessions(self, status: Status | None = None) -> list[SessionInfo]:
+        """The sessions that have this status, or all of them; the latest first."""
+        from ._records import SessionInfo
+
+        found = await perform(lambda job: self._built().native.sessions(job, status))
+        return [SessionInfo._from_json(info) for info in found]
+
+    async def tools(self, *, deps: Any = None) -> list[ToolInfo]:
+        """Every tool, with its source, risk, verdict and cost. This connects to the MCP servers."""
+        from ._records import ToolInfo, from_json
+
+        built = self._built()
+        found = await perform(built.native.tools, Callbacks(built.table, deps).serve)
+        return [from_json(ToolInfo, info) for info in found]
+
+    async def accept_tools(self, *, deps: Any = None) -> dict[str, str]:
+        """Accepts the MCP tools that had changed and so were withheld, and gives the diff of each by its name."""
+        built = self._built()
+        return dict(await perform(built.native.accept_tools, Callbacks(built.table, deps).serve))
+
+    def check(self) -> None:
+        """Raises `ConfigError` unless the definition is sound and its keys are set. It starts nothing."""
+        self._built().native.check()
+
+    def _built(self) -> Built:
+        # The child of a fork has none of the threads and connections of its parent's.
+        built = self._in_processes.get(os.getpid())
+        return built or self._in_processes.setdefault(os.getpid(), Built(self, self.store))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if hasattr(self, "_in_processes") and name in vars(self):
+            raise AttributeError(f"an agent cannot be changed once it is made; make another with this {name}")
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        name = f"name={self.name!r}, " if self.name else ""
+        return f"Agent({name}model={self.model!r}, harness={self.harness!r})"
+
+
+def _answer_format(response_format: Any, file: _native.ConfigFile | None) -> AnswerFormat | None:
+    if response_format is None and file is not None:
+        response_format = file.output_schema()
+    if response_format is None:
+        return None
+    from ._answer import AnswerFormat
+
+    return AnswerFormat(response_format)
+
+
+def checked_prompt(prompt: object) -> str:
+    if not isinstance(prompt, str):
+        raise ConfigError(f"a prompt is a string, not a {type(prompt).__name__}")
+    return prompt
+
+
+def context_for_native(context: object) -> Any:
+    if context is None:
+        return None
+    from ._output import json_of
+
+    try:
+        return json_of(context, "a session's context")
+    except ConfigError as error:
+        raise ConfigError(f"{error}; pass live objects as deps") from None

@@ -1,0 +1,118 @@
+"""Runs the user's functions when the harness asks for them, and puts what they give into the form that it reads."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from . import _native
+from ._blocking import invoke
+from ._context import Context
+from ._errors import ToolError
+
+Adapter = Callable[..., Awaitable[object]]
+
+
+class Table:
+    """The objects that an agent's native part knows by number."""
+
+    def __init__(self) -> None:
+        self.objects: dict[int, Any] = {}
+        self._numbers = itertools.count()
+
+    def enter(self, target: object) -> int:
+        number = next(self._numbers)
+        self.objects[number] = target
+        return number
+
+
+class Callbacks:
+    """Serves the requests of one run, or of one worker. Exceptions are logged, and kept if there is a list for them."""
+
+    def __init__(self, table: Table, deps: Any, exceptions: list[Exception] | None = None) -> None:
+        self.table = table
+        self.deps = deps
+        self.exceptions = exceptions
+
+    async def serve(self, request: _native.Request) -> None:
+        target = self.table.objects[request.target]
+        try:
+            adapter: Adapter = _ADAPTERS.get(request.method, _hook)
+            request.answer(await adapter(self, request, target, *(request.arguments() or ())))
+        except ToolError as error:
+            request.fail(str(error))
+        except Exception as error:
+            name = getattr(target, "name", None) or getattr(target, "__qualname__", type(target).__qualname__)
+            logging.getLogger("hame").warning("%s raised (%s)", name, request.method, exc_info=error)
+            if self.exceptions is not None:
+                self.exceptions.append(error)
+            request.fail(describe(error))
+
+    def context(self, request: _native.Request) -> Context[Any]:
+        return Context(request, self)
+
+
+def describe(error: BaseException) -> str:
+    """What the model is told of an exception. The traceback stays in this process."""
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+async def _tool(callbacks: Callbacks, request: _native.Request, tool: Any, arguments: dict[str, Any]) -> object:
+    return await tool._serve(arguments, lambda: callbacks.context(request))
+
+
+async def _hook(callbacks: Callbacks, request: _native.Request, hook: Any, *arguments: Any) -> object:
+    return await hook.serve(request.method, callbacks.context(request), *arguments)
+
+
+async def _instructions(callbacks: Callbacks, request: _native.Request, function: Any) -> object:
+    return await invoke(function, callbacks.context(request))
+
+
+async def _headers(callbacks: Callbacks, request: _native.Request, function: Any) -> object:
+    return dict(await invoke(function, callbacks.context(request)))
+
+
+async def _policy(callbacks: Callbacks, request: _native.Request, function: Any, call: Any) -> object:
+    from ._permissions import ToolCall, verdict_for_native
+
+    return verdict_for_native(await invoke(function, callbacks.context(request), ToolCall(*call)))
+
+
+async def _on_approval(callbacks: Callbacks, request: _native.Request, function: Any, call: Any) -> object:
+    from ._permissions import decision_for_native
+    from ._records import PendingCall, from_json
+
+    return decision_for_native(await invoke(function, callbacks.context(request), from_json(PendingCall, call)))
+
+
+async def _start(callbacks: Callbacks, _: _native.Request, sandbox: Any, needs: Any) -> object:
+    from ._sandbox import Needs
+
+    workspace = await invoke(sandbox.start, Needs(**needs))
+    root = workspace.root
+    return callbacks.table.enter(workspace), root
+
+
+async def _exec(_: Callbacks, __: _native.Request, workspace: Any, argv: list[str], stdin: bytes) -> object:
+    done = await invoke(workspace.exec, argv, stdin)
+    return done.code, done.stdout, done.stderr
+
+
+async def _close(callbacks: Callbacks, request: _native.Request, workspace: Any) -> None:
+    del callbacks.table.objects[request.target]
+    await invoke(workspace.close)
+
+
+_ADAPTERS: dict[str, Adapter] = {
+    "tool": _tool,
+    "instructions": _instructions,
+    "headers": _headers,
+    "policy": _policy,
+    "on_approval": _on_approval,
+    "start": _start,
+    "exec": _exec,
+    "close": _close,
+}

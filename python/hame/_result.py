@@ -1,0 +1,80 @@
+"""How a turn stopped."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    from ._records import PendingCall
+
+    Answer = typing_extensions.TypeVar("Answer", default=Any)
+else:
+    Answer = TypeVar("Answer")
+
+StopReason = Literal["completed", "failed", "waiting", "limit", "cancelled"]
+
+
+@dataclass
+class Usage:
+    """Tokens, as the provider counted them."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_input_tokens: int = 0
+    """The part of the input that the provider read from its cache."""
+
+    @property
+    def total_tokens(self) -> int:
+        """Input and output together."""
+        return self.input_tokens + self.output_tokens
+
+    @classmethod
+    def _from_json(cls, usage: dict[str, int]) -> Usage:
+        return cls(usage["input_tokens"], usage["output_tokens"], usage["cached_input_tokens"])
+
+
+@dataclass
+class RunResult(Generic[Answer]):
+    """How a turn stopped."""
+
+    text: str
+    """The model's answer. It is empty unless the turn completed."""
+    stop_reason: StopReason
+    output: Answer | None
+    """The answer as the agent's `response_format`, if it has one and the turn completed."""
+    usage: Usage
+    """Of the whole turn, subagents included."""
+    session: str
+    """The session's id."""
+    steps: int
+    cost_usd: float | None
+    """If the agent has a price."""
+    reason: str | None
+    """What failed, or which limit was reached and how to go on."""
+    pending: list[PendingCall]
+    """The calls that wait for a person."""
+    exceptions: list[Exception] = field(repr=False, compare=False)
+    """What your tools, hooks and policies raised, with the tracebacks."""
+
+    @classmethod
+    def _from_json(cls, result: dict[str, Any], output: Any, exceptions: list[Exception]) -> RunResult[Any]:
+        pending = []
+        if "pending" in result:
+            from ._records import PendingCall, from_json
+
+            pending = [from_json(PendingCall, call) for call in result["pending"]]
+        return cls(
+            text=result["answer"],
+            stop_reason=result["status"],
+            output=output,
+            usage=Usage._from_json(result["usage"]),
+            session=result["session"],
+            steps=result["steps"],
+            cost_usd=result.get("cost_usd"),
+            reason=result.get("reason"),
+            pending=pending,
+            exceptions=exceptions,
+        )

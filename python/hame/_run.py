@@ -1,0 +1,119 @@
+"""A turn in progress, to be awaited or watched."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Coroutine, Generator
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._bridge import Job
+from ._callbacks import Callbacks, describe
+from ._errors import TurnFailed
+from ._result import Answer, RunResult
+
+if TYPE_CHECKING:
+    from ._agent import Agent
+    from .events import Event
+
+Start = Callable[[_native.Job, bool], None]
+
+
+class Run(Coroutine[Any, Any, RunResult[Answer]]):
+    """A turn. Await it for the result, or first read its events with `async for`. It starts when you do either.
+
+    A turn that fails raises, after its last event. Waiting, a limit and `session.cancel()` are results.
+    Cancelling the task, or dropping a run that is under way, cancels the turn and ends its commands.
+    """
+
+    def __init__(self, agent: Agent[Answer], deps: object, start: Start, jobs: set[Job] | None = None) -> None:
+        self._job: Job | None = None
+        self._tried = False
+        self._agent = agent
+        self._deps = deps
+        self._start = start
+        self._jobs = jobs
+        self._exceptions: list[Exception] = []
+        self._result: RunResult[Answer] | None = None
+        self._coroutine: Coroutine[Any, Any, RunResult[Answer]] | None = None
+
+    def _started(self, watch: bool) -> Job:
+        if self._job is None:
+            self._tried = True
+            callbacks, start = Callbacks(self._agent._built().table, self._deps, self._exceptions), self._start
+            self._job = Job(lambda job: start(job, watch), callbacks.serve, orderly=True)
+            if self._jobs is not None:
+                self._jobs -= {job for job in self._jobs if job.is_over}
+                self._jobs.add(self._job)
+        return self._job
+
+    async def _outcome(self) -> RunResult[Answer]:
+        try:
+            return self._result_of(await self._started(watch=False).result())
+        except TurnFailed as failure:
+            cause = next((error for error in reversed(self._exceptions) if describe(error) in str(failure)), None)
+            raise failure from cause or failure.__cause__
+
+    def _result_of(self, result: dict[str, Any]) -> RunResult[Answer]:
+        if self._result is None:
+            answer = self._agent._answer
+            output = answer.load(result["answer"]) if answer and result["status"] == "completed" else None
+            self._result = RunResult._from_json(result, output, self._exceptions)
+        return self._result
+
+    def __aiter__(self) -> Run[Answer]:
+        return self
+
+    async def __anext__(self) -> Event:
+        from . import events
+
+        job = self._started(watch=True)
+        await job.wait(for_event=True)
+        if not job.events:
+            await self._outcome()
+            raise StopAsyncIteration
+        event = job.events.popleft()
+        if event["type"] != "finished":
+            return events._from_json(event)
+        # Whoever sees this may start the session's next turn at once.
+        await job.wait()
+        return events.Finished(self._result_of(event))
+
+    async def aclose(self) -> None:
+        """Cancels the turn if it is under way, and waits until it has stopped."""
+        if self._job is not None:
+            await self._job.stop()
+
+    def __await__(self) -> Generator[Any, None, RunResult[Answer]]:
+        # The coroutine holds the run, which would otherwise be dropped while it is awaited.
+        return self._outcome().__await__()
+
+    # These three let asyncio.run and create_task take it as they take any coroutine.
+    def send(self, value: Any, /) -> Any:
+        return self._as_coroutine().send(value)
+
+    def throw(self, *exception: Any) -> Any:
+        return self._as_coroutine().throw(*exception)
+
+    def close(self) -> None:
+        if self._coroutine is not None:
+            self._coroutine.close()
+
+    def _as_coroutine(self) -> Coroutine[Any, Any, RunResult[Answer]]:
+        if self._coroutine is None:
+            self._coroutine = self._outcome()
+        return self._coroutine
+
+    def __del__(self) -> None:
+        if self._job is not None:
+            self._job.native.stop()
+        elif self._coroutine is None and not self._tried:
+            with contextlib.suppress(ImportError):  # The interpreter is exiting.
+                import warnings
+
+                warnings.warn("a hame run was never awaited, so it did nothing", RuntimeWarning, stacklevel=2)
+
+    def __repr__(self) -> str:
+        if self._job is None:
+            return "<Run, not started>"
+        return f"<Run, {self._result.stop_reason if self._result else 'over' if self._job.is_over else 'running'}>"

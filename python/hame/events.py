@@ -1,0 +1,133 @@
+"""What a turn tells whoever iterates over it. `type` has the same values as in the command line's JSON.
+
+`subagent` is set when it happened in one. Later versions may add kinds, so let a `match` fall through.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from ._records import PendingCall, from_json
+from ._result import RunResult, Usage
+
+__all__ = [
+    "ApprovalNeeded",
+    "Event",
+    "Finished",
+    "Notice",
+    "Progress",
+    "Reasoning",
+    "Reply",
+    "Retry",
+    "Text",
+    "ToolCall",
+    "ToolResult",
+]
+
+
+@dataclass(frozen=True)
+class Text:
+    """More of a reply's text."""
+
+    type: ClassVar[Literal["text"]] = "text"
+    text: str
+    subagent: str | None
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    """More of a reply's reasoning."""
+
+    type: ClassVar[Literal["reasoning"]] = "reasoning"
+    text: str
+    subagent: str | None
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A reply is whole, and recorded."""
+
+    type: ClassVar[Literal["reply"]] = "reply"
+    text: str
+    usage: Usage
+    seconds: float
+    subagent: str | None
+
+
+@dataclass(frozen=True)
+class Retry:
+    """A request failed and is made again after `seconds`. Text since the last `Reply` is void."""
+
+    type: ClassVar[Literal["retry"]] = "retry"
+    message: str
+    seconds: float
+    subagent: str | None
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A call has reached the gate. `arguments` is a string if the model wrote no JSON."""
+
+    type: ClassVar[Literal["tool_call"]] = "tool_call"
+    tool: str
+    arguments: Any
+    call: str
+    subagent: str | None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A running call says how far it has come."""
+
+    type: ClassVar[Literal["progress"]] = "progress"
+    message: str
+    call: str
+
+
+@dataclass(frozen=True)
+class ApprovalNeeded(PendingCall):
+    """A call waits for a person."""
+
+    type: ClassVar[Literal["approval_needed"]] = "approval_needed"
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """A call's result, as the model sees it. Results come in call order."""
+
+    type: ClassVar[Literal["tool_result"]] = "tool_result"
+    tool: str
+    output: str
+    status: Literal["ok", "error", "blocked"]
+    call: str
+    seconds: float
+    subagent: str | None
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that a person should know."""
+
+    type: ClassVar[Literal["notice"]] = "notice"
+    message: str
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The turn has stopped. This is always the last event."""
+
+    type: ClassVar[Literal["finished"]] = "finished"
+    result: RunResult[Any]
+
+
+Event = Text | Reasoning | Reply | Retry | ToolCall | Progress | ApprovalNeeded | ToolResult | Notice | Finished
+
+_KINDS = {kind.type: kind for kind in Event.__args__}
+
+
+def _from_json(event: dict[str, Any]) -> Event:
+    if "usage" in event:
+        event["usage"] = Usage._from_json(event["usage"])
+    made: Event = from_json(_KINDS[event["type"]], event)
+    return made

@@ -1,0 +1,38 @@
+"""What a user's type checker must infer. mypy checks this file, and nothing runs it."""
+
+from dataclasses import dataclass
+
+from typing_extensions import assert_type
+
+import hame
+from hame import events
+
+
+@dataclass
+class Forecast:
+    degrees: int
+
+
+@hame.tool(risk="read")
+def double(ctx: hame.Context[Forecast], times: int) -> int:
+    return assert_type(ctx.deps.degrees, int) * times
+
+
+class Guard(hame.Hook):
+    async def pre_tool_call(self, ctx: hame.Context, call: hame.ToolCall) -> hame.Refusal | None:
+        return hame.skip("no") if call.tool == "bash" else None
+
+
+async def use(ctx: hame.Context[Forecast]) -> None:
+    assert_type(double(ctx, 2), int)
+    double(ctx, "two")  # type: ignore[arg-type]
+    hame.Agnet  # type: ignore[attr-defined]  # noqa: B018
+
+    plain = hame.Agent(model="m", harness=hame.Harness(tools=[double], hooks=[Guard()], sandbox=hame.LocalSandbox()))
+    assert_type((await plain.run("go")).text, str)
+
+    async with await hame.Agent(model="m", response_format=Forecast).create_session() as session:
+        assert_type((await session.run("go")).output, Forecast | None)
+        async for event in session.run("go"):
+            if event.type == "tool_result":
+                assert_type(event, events.ToolResult)
