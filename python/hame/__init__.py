@@ -6,7 +6,7 @@ Start at `Agent`, `Harness` and `tool`.
 # Each module is imported when one of its names is first used, since start-up time counts in a short run.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from . import events as events
+    from . import durable as durable, events as events
     from ._agent import Agent as Agent
     from ._blocking import run_sync as run_sync
     from ._commands import CommandHook as CommandHook, CommandTool as CommandTool, SandboxTools as SandboxTools
@@ -103,7 +103,7 @@ else:
         "_tools": "Tool tool",
     }
     _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
-    __all__ = sorted([*_HOMES, "events"])
+    __all__ = sorted([*_HOMES, "durable", "events"])
 
     def __getattr__(name: str) -> object:
         from importlib import import_module

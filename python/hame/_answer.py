@@ -7,7 +7,7 @@ from typing import Any
 
 from ._context import Context
 from ._errors import ConfigError, TurnFailed
-from ._shapes import Load, Shapes, callers_scope
+from ._shapes import Load, Shapes
 
 _MOST_TRIES = 4
 
@@ -26,7 +26,7 @@ class AnswerFormat:
         if isinstance(response_format, dict):
             self.schema, self._load, self.is_plain = response_format, lambda value: value, True
             return
-        shapes = Shapes(callers_scope())
+        shapes = Shapes()
         try:
             schema, self._load = shapes.of(response_format)
         except ConfigError as error:

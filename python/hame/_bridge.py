@@ -15,9 +15,6 @@ from . import _native
 
 Serve = Callable[[_native.Request], Coroutine[Any, Any, None]]
 
-# A turn that is told to stop takes a last snapshot, which can be slow. After this long it is dropped.
-_SECONDS_TO_STOP = 10.0
-
 
 class Bridge:
     """One event loop's mailbox. The loop keeps it alive, so it ends when the loop is closed."""
@@ -36,7 +33,7 @@ class Bridge:
             if kind == "abandoned":
                 if task := self.tasks.get(content):
                     task.cancel()
-            elif job is None:
+            elif job is None or job.is_muted:
                 continue
             elif kind == "request":
                 job.serve(content)
@@ -63,15 +60,18 @@ def _bridge_of(loop: asyncio.AbstractEventLoop) -> Bridge:
 class Job:
     """Work that `start` sets going. The functions that it calls run on this loop, with these context variables.
 
-    An `orderly` job is asked to stop. Any other is dropped.
+    With `seconds_to_stop`, stopping asks it to end, and drops it only after that long.
     """
 
-    def __init__(self, start: Callable[[_native.Job], None], serve: Serve | None = None, orderly: bool = False) -> None:
+    def __init__(
+        self, start: Callable[[_native.Job], None], serve: Serve | None = None, seconds_to_stop: float = 0
+    ) -> None:
         self.loop = asyncio.get_running_loop()
         self.events: deque[Any] = deque()
+        self.is_muted = False
         self._bridge = bridge = _bridge_of(self.loop)
         self._serve = serve
-        self._orderly = orderly
+        self._seconds_to_stop = seconds_to_stop
         self._variables = contextvars.copy_context()
         self._waiters: list[asyncio.Future[None]] = []
         self._outcome: tuple[Any, bool] | None = None
@@ -138,11 +138,11 @@ class Job:
 
     async def stop(self) -> None:
         """Ends the work. If this wait is itself cancelled, the work still ends."""
-        if not self._orderly:
+        if not self._seconds_to_stop:
             self.native.abort()
         elif self._outcome is None and self._deadline is None:
             self.native.stop()
-            self._deadline = self.loop.call_later(_SECONDS_TO_STOP, self.native.abort)
+            self._deadline = self.loop.call_later(self._seconds_to_stop, self.native.abort)
         while not self.is_over:
             await self._change()
 
@@ -152,4 +152,11 @@ async def perform(start: Callable[[_native.Job], None], serve: Serve | None = No
     return await Job(start, serve).result()
 
 
-atexit.register(_native.shut_down)
+@atexit.register
+def _shut_down() -> None:
+    """Ends all work. A loop in a daemon thread is told nothing more, or it would raise while Python exits."""
+    for known in list(_bridges.values()):
+        if bridge := known():
+            for job in list(bridge.jobs.values()):
+                job.is_muted = True
+    _native.shut_down()

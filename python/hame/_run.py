@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 Start = Callable[[_native.Job, bool], None]
 
+# A turn that is cancelled takes a last snapshot, which can be slow. After this long it is dropped.
+_SECONDS_TO_STOP = 10
+
 
 class Run(Coroutine[Any, Any, RunResult[Answer]]):
     """A turn. Await it for the result, or first read its events with `async for`. It starts when you do either.
@@ -26,13 +29,16 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
     Cancelling the task, or dropping a run that is under way, cancels the turn and ends its commands.
     """
 
-    def __init__(self, agent: Agent[Answer], deps: object, start: Start, jobs: set[Job] | None = None) -> None:
+    def __init__(
+        self, agent: Agent[Answer], deps: object, start: Start, jobs: set[Job] | None = None, is_durable: bool = False
+    ) -> None:
         self._job: Job | None = None
         self._tried = False
         self._agent = agent
         self._deps = deps
         self._start = start
         self._jobs = jobs
+        self._is_durable = is_durable
         self._exceptions: list[Exception] = []
         self._result: RunResult[Answer] | None = None
         self._coroutine: Coroutine[Any, Any, RunResult[Answer]] | None = None
@@ -41,7 +47,7 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
         if self._job is None:
             self._tried = True
             callbacks, start = Callbacks(self._agent._built().table, self._deps, self._exceptions), self._start
-            self._job = Job(lambda job: start(job, watch), callbacks.serve, orderly=True)
+            self._job = Job(lambda job: start(job, watch), callbacks.serve, _SECONDS_TO_STOP)
             if self._jobs is not None:
                 self._jobs -= {job for job in self._jobs if job.is_over}
                 self._jobs.add(self._job)
@@ -106,7 +112,8 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
 
     def __del__(self) -> None:
         if self._job is not None:
-            self._job.native.stop()
+            let_go = self._job.native.abort if self._is_durable else self._job.native.stop
+            let_go()
         elif self._coroutine is None and not self._tried:
             with contextlib.suppress(ImportError):  # The interpreter is exiting.
                 import warnings

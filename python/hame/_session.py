@@ -28,6 +28,8 @@ Self = TypeVar("Self", bound="BaseSession[Any]")
 class BaseSession(Generic[Answer]):
     """What local and durable sessions have in common."""
 
+    _is_durable = False
+
     def __init__(self, agent: Agent[Answer], native: _native.Session, deps: Any) -> None:
         self.id: str = native.id
         self._agent = agent
@@ -94,10 +96,12 @@ class BaseSession(Generic[Answer]):
         return dict(await perform(lambda job: self._native.write_files(job, folder)))
 
     async def close(self) -> None:
-        """Cancels a turn that this object is running, and ends its sandbox. The session can be opened again."""
+        """Cancels a local turn that this object is running, and ends its sandbox. The session can be opened again."""
         try:
             for job in list(self._jobs):
-                if job.loop is asyncio.get_running_loop():
+                if self._is_durable:
+                    job.native.abort()
+                elif job.loop is asyncio.get_running_loop():
                     await job.stop()
                 else:
                     job.native.stop()
@@ -117,7 +121,13 @@ class BaseSession(Generic[Answer]):
         run_sync(self.close())
 
     def _turn(self, start: Any) -> Run[Answer]:
-        return Run(self._agent, self._deps, lambda job, watch: self._native.turn(job, start, watch, False), self._jobs)
+        return Run(
+            self._agent,
+            self._deps,
+            lambda job, watch: self._native.turn(job, start, watch, False),
+            self._jobs,
+            self._is_durable,
+        )
 
     def _callbacks(self) -> Callbacks:
         return Callbacks(self._agent._built().table, self._deps)

@@ -60,10 +60,9 @@ def resolve(hint: Any, module: dict[str, Any], scope: Mapping[str, Any]) -> Any:
 
 
 class Shapes:
-    """Makes the parts of one schema. `scope` has the local names that a hint in a string may use."""
+    """Makes the parts of one schema."""
 
-    def __init__(self, scope: Mapping[str, Any]) -> None:
-        self._scope = scope
+    def __init__(self) -> None:
         self._definitions: dict[str, Schema] = {}
         # The classes that are being described, each with its name in the definitions and a slot for its loader.
         self._open: dict[type, tuple[str, list[Load]]] = {}
@@ -224,7 +223,7 @@ class Shapes:
 
     def _fields_of(self, kind: Any) -> list[Field]:
         try:
-            hints = typing.get_type_hints(kind, localns={**self._scope, kind.__name__: kind}, include_extras=True)
+            hints = typing.get_type_hints(kind, localns={**local_names(kind), kind.__name__: kind}, include_extras=True)
         except NameError as error:
             raise ConfigError(f"in {kind.__name__}, {error}; import or define it before this") from None
         if hasattr(kind, "__required_keys__"):
@@ -320,9 +319,13 @@ def _unexpected(_: Any) -> Any:
     raise ValueError("there is no such field")
 
 
-def callers_scope() -> Mapping[str, Any]:
-    """The local names of the nearest function outside this package."""
+def local_names(owner: object) -> Mapping[str, Any]:
+    """The variables of the functions, as far as they are still running, in which a function or a class was defined."""
+    around = getattr(owner, "__qualname__", "").split(".")[:-1]
+    names: dict[str, Any] = {}
     frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__package__") == __package__:
+    while frame and around:
+        if frame.f_code.co_name in around and frame.f_globals.get("__name__") == getattr(owner, "__module__", None):
+            names = {**frame.f_locals, **names}
         frame = frame.f_back
-    return frame.f_locals if frame and frame.f_locals is not frame.f_globals else {}
+    return names

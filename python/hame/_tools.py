@@ -11,7 +11,7 @@ from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
 from ._blocking import invoke
 from ._context import Context
 from ._errors import ConfigError, ToolError
-from ._shapes import NO_DEFAULT, Field, Shapes, callers_scope, resolve
+from ._shapes import NO_DEFAULT, Field, Shapes, local_names, resolve
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -31,7 +31,7 @@ class Signature:
         self.defaults: dict[str, Callable[[], Any]] = {}
         self.positional: list[str] = []
         try:
-            self._describe(function, getattr(inner, "__globals__", {}))
+            self._describe(function, inner)
         except ConfigError as error:
             raise ConfigError(f"the tool {self.name}: {error}") from error.__cause__
         if "\n" in self.description:
@@ -42,8 +42,8 @@ class Signature:
                 if described.get(name):
                     self.parameters["properties"][name] = {"description": described[name], **schema}
 
-    def _describe(self, function: Callable[..., Any], module: dict[str, Any]) -> None:
-        scope, others = callers_scope(), None
+    def _describe(self, function: Callable[..., Any], inner: object) -> None:
+        module, scope, others = getattr(inner, "__globals__", {}), local_names(inner), None
         fields: list[Field] = []
         # What a partial has bound is the program's choice, and not the model's to see or change.
         bound = function.keywords if isinstance(function, functools.partial) else {}
@@ -67,7 +67,7 @@ class Signature:
                 self.defaults[name] = functools.partial(default.get_default, call_default_factory=True)
             else:
                 fields.append((name, hint, default is NO_DEFAULT, default))
-        shapes = Shapes(scope)
+        shapes = Shapes()
         schema, self.load = shapes.fields(fields, others)
         self.parameters, self.is_plain = shapes.whole(schema), shapes.is_plain
         self.withheld = set(bound)

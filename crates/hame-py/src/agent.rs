@@ -100,7 +100,7 @@ pub fn status_of(py: Python<'_>, status: Option<String>) -> PyResult<Option<Stat
     serde_json::from_value(status.into()).map_err(|error| config_error(py, format!("status: {error}")))
 }
 
-fn forked(py: Python<'_>) -> PyErr {
+pub fn forked(py: Python<'_>) -> PyErr {
     exception(py, &Error::new(ErrorKind::Refused, "this belongs to the parent of a fork; make it again in the child"))
 }
 

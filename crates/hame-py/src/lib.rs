@@ -10,6 +10,7 @@ mod agent;
 mod callback;
 mod convert;
 mod definition;
+mod durable;
 mod mailbox;
 mod runtime;
 mod scripted;
@@ -29,6 +30,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<callback::Request>()?;
     module.add_class::<definition::ConfigFile>()?;
     module.add_class::<definition::Messages>()?;
+    module.add_class::<durable::Cluster>()?;
     module.add_class::<mailbox::Job>()?;
     module.add_class::<mailbox::Mailbox>()?;
     module.add_class::<scripted::ScriptedModel>()?;

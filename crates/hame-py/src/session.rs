@@ -17,8 +17,40 @@ use crate::runtime::Held;
 pub struct Session {
     #[pyo3(get)]
     id: String,
-    session: Held<hame::Session>,
+    session: Held<Kind>,
     routes: Routes,
+}
+
+#[derive(Clone)]
+enum Kind {
+    Local(hame::Session),
+    Durable(hame::durable::Session),
+}
+
+/// Both kinds have the same methods, and there is no trait for them.
+macro_rules! either {
+    ($kind:expr, |$session:ident| $work:expr) => {
+        match &$kind {
+            Kind::Local($session) => $work,
+            Kind::Durable($session) => $work,
+        }
+    };
+}
+
+impl Kind {
+    async fn cancel(&self) -> hame::Result<bool> {
+        match self {
+            Self::Local(session) => Ok(session.cancel()),
+            Self::Durable(session) => session.cancel().await,
+        }
+    }
+
+    fn local(self) -> hame::Result<hame::Session> {
+        match self {
+            Self::Local(session) => Ok(session),
+            Self::Durable(_) => Err(Error::new(ErrorKind::Refused, "a durable session cannot do this")),
+        }
+    }
 }
 
 /// What sets a turn going: a prompt, a decision on a call, or `None` to resume.
@@ -33,15 +65,13 @@ impl Session {
     /// With `last`, the session is closed when the turn stops.
     fn turn(&self, py: Python<'_>, job: &Job, start: Option<Start>, watch: bool, last: bool) -> PyResult<()> {
         let session = if last { self.session.take().ok_or_else(|| self.closed(py))? } else { self.get(py)? };
-        let run = match start {
+        let run = either!(session, |session| match start {
             Some(Start::Prompt(Text(prompt))) => session.run(prompt),
             Some(Start::Decide(call, Ruling(decision))) => session.decide(call.as_deref(), decision),
             None => session.resume(),
-        };
-        let route = self.routes.add(&self.id, None, job);
-        let following = follow(run, job, watch, move || async move {
-            session.cancel();
         });
+        let route = self.routes.add(&self.id, None, job);
+        let following = follow(session, run, job, watch);
         job.spawn(py, async move {
             // It outlives the session, whose sandbox may call Python as it ends.
             let _route = route;
@@ -50,50 +80,57 @@ impl Session {
     }
 
     fn steer(&self, py: Python<'_>, job: &Job, message: Text) -> PyResult<()> {
-        self.spawn(py, job, |session| async move { session.steer(message.0) })
+        self.spawn(py, job, |session| async move {
+            match session {
+                Kind::Local(session) => session.steer(message.0),
+                Kind::Durable(session) => session.steer(message.0).await,
+            }
+        })
     }
 
     fn cancel(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
-        self.spawn(py, job, |session| async move { Ok(session.cancel()) })
+        self.spawn(py, job, |session| async move { session.cancel().await })
     }
 
     fn info(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
-        self.spawn(py, job, |session| async move { Ok(info_for_python(&session.info().await?)) })
+        self.spawn(py, job, |session| async move { Ok(info_for_python(&either!(session, |it| it.info().await?))) })
     }
 
     fn messages(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
-        self.spawn(py, job, |session| async move { Ok(Json::of(&session.messages().await?)) })
+        self.spawn(py, job, |session| async move { Ok(Json::of(&either!(session, |it| it.messages().await?))) })
     }
 
     fn history(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
-        self.spawn(py, job, |session| async move { Ok(Json::of(&session.history().await?.items)) })
+        self.spawn(py, job, |session| async move { Ok(Json::of(&either!(session, |it| it.history().await?).items)) })
     }
 
     fn pending(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
-        self.spawn(py, job, |session| async move { Ok(Json::of(&session.pending().await?)) })
+        self.spawn(py, job, |session| async move { Ok(Json::of(&either!(session, |it| it.pending().await?))) })
     }
 
     fn fork(&self, py: Python<'_>, job: &Job, id: String) -> PyResult<()> {
         let routes = self.routes.clone();
-        self.spawn(py, job, |session| async move { Ok(Self::new(session.fork(id).await?, routes)) })
+        self.spawn(py, job, |session| async move { Ok(Self::new(session.local()?.fork(id).await?, routes)) })
     }
 
     fn rewind(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
         self.spawn(py, job, |session| async move {
-            let it = session.rewind().await?;
+            let it = session.local()?.rewind().await?;
             Ok((it.turns, it.restored, it.kept, skipped_for_python(it.unrestored), it.unwatched, it.unrecorded))
         })
     }
 
     fn write_files(&self, py: Python<'_>, job: &Job, folder: PathBuf) -> PyResult<()> {
-        self.spawn(py, job, |session| async move { session.write_files(folder).await.map(skipped_for_python) })
+        self.spawn(py, job, |session| async move {
+            either!(session, |it| it.write_files(folder).await).map(skipped_for_python)
+        })
     }
 
     fn replay(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
         let route = self.routes.add(&self.id, None, job);
         self.spawn(py, job, |session| async move {
             let _route = route;
-            Ok(Json::of(&session.replay().await?.differences))
+            Ok(Json::of(&session.local()?.replay().await?.differences))
         })
     }
 
@@ -113,10 +150,14 @@ impl Session {
 
 impl Session {
     pub fn new(session: hame::Session, routes: Routes) -> Self {
-        Self { id: session.id().into(), session: Held::new(session), routes }
+        Self { id: session.id().into(), session: Held::new(Kind::Local(session)), routes }
     }
 
-    fn get(&self, py: Python<'_>) -> PyResult<hame::Session> {
+    pub fn durable(session: hame::durable::Session, routes: Routes) -> Self {
+        Self { id: session.id().into(), session: Held::new(Kind::Durable(session)), routes }
+    }
+
+    fn get(&self, py: Python<'_>) -> PyResult<Kind> {
         self.session.get().ok_or_else(|| self.closed(py))
     }
 
@@ -125,7 +166,7 @@ impl Session {
         exception(py, &Error::new(ErrorKind::Refused, message))
     }
 
-    fn spawn<T, F>(&self, py: Python<'_>, job: &Job, work: impl FnOnce(hame::Session) -> F) -> PyResult<()>
+    fn spawn<T, F>(&self, py: Python<'_>, job: &Job, work: impl FnOnce(Kind) -> F) -> PyResult<()>
     where
         T: for<'py> IntoPyObject<'py> + Send + 'static,
         F: Future<Output = hame::Result<T>> + Send + 'static,
@@ -135,16 +176,7 @@ impl Session {
 }
 
 /// Drives a run to its result. With `watch`, its events go to Python on the way.
-pub fn follow<C, F>(
-    mut run: Run,
-    job: &Job,
-    watch: bool,
-    cancel: C,
-) -> impl Future<Output = hame::Result<Json>> + use<C, F>
-where
-    C: FnOnce() -> F,
-    F: Future<Output = ()>,
-{
+fn follow(session: Kind, mut run: Run, job: &Job, watch: bool) -> impl Future<Output = hame::Result<Json>> + use<> {
     let (caller, stopping) = (job.caller.clone(), Arc::clone(&job.stopping));
     async move {
         let driving = async {
@@ -155,14 +187,14 @@ where
         };
         let cancelling = async {
             stopping.notified().await;
-            cancel().await;
+            session.cancel().await?;
             std::future::pending().await
         };
         // The run goes first: one that is refused as the session's second must not cancel the first.
         tokio::select! {
             biased;
             result = driving => Ok(Json::of(&result?)),
-            never = cancelling => never,
+            failure = cancelling => failure,
         }
     }
 }
@@ -181,6 +213,6 @@ pub fn info_for_python(info: &SessionInfo) -> Json {
     }))
 }
 
-pub fn skipped_for_python(files: Vec<SkippedFile>) -> Vec<(PathBuf, String)> {
+fn skipped_for_python(files: Vec<SkippedFile>) -> Vec<(PathBuf, String)> {
     files.into_iter().map(|file| (file.path, file.reason)).collect()
 }

@@ -90,10 +90,10 @@ pub(super) async fn run(opened: Opened, start: Start, events: Events) -> Result<
     // Boxed, since a future keeps room for each place that a value has been moved to, and thousands may be waiting.
     let mut runner = {
         let mut claim = agent.store.claim(&live.id, live.passing).await?;
-    if live.passing {
-        // It is stored with the title, at the first prompt.
-        claim.row.header = live.updated(&claim.row.header);
-    }
+        if live.passing {
+            // It is stored with the title, at the first prompt.
+            claim.row.header = live.updated(&claim.row.header);
+        }
         let (executor, in_flight) = (live.executor(&claim.row)?, FuturesUnordered::new());
         executor.catch_up(claim.row.next);
         Box::new(Runner { opened, agent, executor, events, in_flight, claim, header_changed: false, acting: None })

@@ -1,0 +1,107 @@
+"""The same agents on Temporal: sessions that outlast their client and any one worker."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from . import _native
+from ._agent import Agent, Built, context_for_native
+from ._bridge import Job, perform
+from ._callbacks import Callbacks
+from ._errors import ConfigError
+from ._records import SessionInfo, Status
+from ._result import Answer
+from ._session import BaseSession
+
+__all__ = ["Cluster", "DurableSession"]
+
+
+class DurableSession(BaseSession[Answer]):
+    """A session that workers run.
+
+    Its turn goes on when this object is closed, its run is dropped or this process dies, and `resume` attaches again.
+    Cancelling the task that awaits the run cancels the turn.
+    """
+
+    _is_durable = True
+
+
+class Cluster:
+    """A connection to Temporal and to the store that its workers and clients share. `connect` makes one."""
+
+    def __init__(self, native: _native.Cluster) -> None:
+        self._native = native
+
+    @classmethod
+    async def connect(
+        cls,
+        address: str | None = None,
+        *,
+        namespace: str | None = None,
+        api_key_env: str | None = None,
+        store: str | os.PathLike[str] | None = None,
+    ) -> Cluster:
+        """Connects, and fails within seconds if it cannot. What is not given comes from the standard variables.
+
+        Args:
+            address: The server's host:port, in place of TEMPORAL_ADDRESS.
+            namespace: In place of TEMPORAL_NAMESPACE.
+            api_key_env: The variable that holds the API key, in place of TEMPORAL_API_KEY.
+            store: A folder or s3://BUCKET/PREFIX, in place of HAME_STORE.
+        """
+        place = None if store is None else os.fspath(store)
+        return cls(await perform(lambda job: _native.Cluster.connect(job, address, namespace, api_key_env, place)))
+
+    async def serve(
+        self, agent: Agent[Any], *, deps: Any = None, max_sessions: int = 32, drain_seconds: float = 300
+    ) -> None:
+        """Runs the agent's sessions, with its tools and hooks on this loop, until this task is cancelled.
+
+        It then drains: running calls finish, and each session moves to another worker with its files.
+
+        Args:
+            deps: For `ctx.deps` in every session. What differs between sessions belongs in their `context`.
+            max_sessions: How many run at once. One that is idle or waits for a person does not count.
+            drain_seconds: How long running calls may take after the cancel.
+        """
+        built = Built(agent, None)
+        job = Job(
+            lambda job: self._native.serve(job, built.native, max_sessions, drain_seconds),
+            Callbacks(built.table, deps).serve,
+            seconds_to_stop=drain_seconds + 30,
+        )
+        await job.result()
+
+    async def create_session(
+        self,
+        agent: Agent[Answer],
+        id: str | None = None,
+        *,
+        context: Any = None,
+        workspace: str | os.PathLike[str] | None = None,
+    ) -> DurableSession[Answer]:
+        """Begins a session, or goes on with the one of this id.
+
+        The agent's name picks the workers, which use their own definition and keys. The session starts from a snapshot
+        of `workspace`, or else of the agent's own.
+        """
+        return await self._open(agent, id, False, context_for_native(context), workspace)
+
+    async def open_session(self, agent: Agent[Answer], id: str) -> DurableSession[Answer]:
+        """Opens a session that exists. It raises `SessionNotFound` otherwise."""
+        if not isinstance(id, str):
+            raise ConfigError(f"a session's id is a string, not {id!r}")
+        return await self._open(agent, id, True, None, None)
+
+    async def sessions(self, agent: Agent[Any], status: Status | None = None) -> list[SessionInfo]:
+        """The agent's sessions that have this status, or all of them; the latest first. It reads each one."""
+        found = await perform(lambda job: self._native.sessions(job, agent._built().native, status))
+        return [SessionInfo._from_json(info) for info in found]
+
+    async def _open(self, agent: Agent[Answer], *settings: Any) -> DurableSession[Answer]:
+        native = await perform(lambda job: self._native.open(job, agent._built().native, *settings))
+        return DurableSession(agent, native, None)
+
+    def __repr__(self) -> str:
+        return f"Cluster({self._native.address!r})"
