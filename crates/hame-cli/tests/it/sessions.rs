@@ -73,3 +73,27 @@ fn tools_are_listed_with_no_key_and_a_useless_rule_is_pointed_out() {
     let row = listed.stdout.lines().find(|line| line.starts_with("deploy")).unwrap();
     assert!(["on the host", "irreversible", "ask"].iter().all(|cell| row.contains(cell)), "{row}");
 }
+
+#[test]
+fn files_and_rewind_name_what_they_leave_and_need_no_config() {
+    let command = r"echo agent | tee made notes debug.log $'odd\033[2J'";
+    let world = World::new(&format!("{SANDBOX}hide = [\".env\"]"), &[bash(command), say("Done.")]);
+    world.write("workspace/.gitignore", "*.log");
+    world.write("workspace/.env", "KEY=1");
+    world.run(&["go"]).exits(0);
+    world.write("agent.toml", "no longer a config");
+    world.write("workspace/notes", "mine");
+
+    world.hame(&["files", "s", "copy"]).exits(0).says(".env (hidden)");
+    assert_eq!((world.read("copy/notes"), world.read("copy/.env")), ("agent\n".into(), String::new()));
+    world.hame(&["files", "s", "copy"]).exits(2).says("not empty");
+
+    world
+        .hame(&["rewind", "s"])
+        .exits(0)
+        .says("changed them:\n  notes")
+        .says("debug.log (ignored)")
+        .says(r"odd\x1b[2J");
+    assert_eq!((world.read("workspace/made"), world.read("workspace/notes")), (String::new(), "mine".into()));
+    world.hame(&["rewind", "s"]).exits(1).says("no turn");
+}
