@@ -83,7 +83,7 @@ async fn probe() -> Result<Diagnosis, Failure> {
     ]);
     let remedy = match rung {
         Rung::Namespaces => None,
-        Rung::Landlock(why) => Some(format!("There are no namespaces, since {why}. {HOW_TO_ALLOW_NAMESPACES}")),
+        Rung::Landlock(why) => Some(format!("The rest is missing since {why}. {HOW_TO_ALLOW_NAMESPACES}")),
     };
     Ok(Diagnosis { mechanism: Some(mechanism), findings, remedy, container_engine: None })
 }

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 
 use crate::host::{self, Background};
 use crate::outside::Variables;
-use crate::policy::{Cover, Guard, Layout, Policy, Programs, Region, Scope, real};
+use crate::policy::{Cover, Guard, Layout, Policy, Programs, Region, Scope, Scratch, real};
 use crate::proxy::Serving;
 use crate::running::{Output, Running, program_of};
 use crate::settings::Settings;
@@ -68,10 +68,7 @@ pub(crate) fn start(settings: &Settings, needs: &Needs, program: &Path) -> Resul
         policy.layout.hide_what_only_root_reads(&real(Path::new("/etc")));
     }
     policy.home.show_toolchains(&mut policy.layout, &policy.outside);
-    let scratch = tempfile::Builder::new().prefix("hame-").tempdir().map_err(failed)?;
-    let (home, temporary) = (real(scratch.path()).join("home"), real(scratch.path()).join("tmp"));
-    policy.home.build_in(&home, &mut policy.layout).and_then(|()| std::fs::create_dir(&temporary)).map_err(failed)?;
-    policy.layout.show(&temporary, Region::Write);
+    let Scratch { folder, home, temporary } = policy.make_scratch()?;
     policy.layout.hollow_out();
 
     let (listener, port) = policy.proxy.is_needed().then(|| policy.proxy.listen_on_host()).transpose()?.unzip();
@@ -88,7 +85,7 @@ pub(crate) fn start(settings: &Settings, needs: &Needs, program: &Path) -> Resul
         covers: Mutex::default(),
         background: Background::default(),
         _serving: listener.map(|listener| proxy.serve(listener)).transpose().map_err(failed)?,
-        _scratch: scratch,
+        _scratch: folder,
     }))
 }
 

@@ -21,7 +21,7 @@ use super::link::Link;
 use super::plan::{self, OWN_FOLDER, Plan};
 use super::{PROXY_PORT, cannot_start, embedded, ownership_notice};
 use crate::outside::Outside;
-use crate::policy::{Cover, Guard, Policy, Programs, Region, Scope, real};
+use crate::policy::{Cover, Guard, Policy, Programs, Region, Scope, Scratch};
 use crate::proxy::Proxy;
 use crate::settings::Settings;
 use crate::{Needs, SandboxError, Workspace};
@@ -50,9 +50,8 @@ pub(crate) async fn start(image: &str, settings: &Settings, needs: &Needs) -> Re
     }
     let mut policy = Policy::new(settings, needs, Programs::Image)?;
     let engine = engine(&policy.outside).await.map_err(SandboxError::new)?;
-    let scratch = tempfile::Builder::new().prefix("hame-").tempdir().map_err(cannot_start)?;
-    let home = real(scratch.path()).join("home");
-    policy.home.build_in(&home, &mut policy.layout).and_then(|()| furnish(scratch.path())).map_err(cannot_start)?;
+    let Scratch { folder: scratch, home, .. } = policy.make_scratch()?;
+    furnish(scratch.path()).map_err(cannot_start)?;
     let hollow = policy.layout.hollow_out();
     make_hollow(&hollow, &policy.layout.regions, scratch.path()).map_err(cannot_start)?;
 

@@ -8,7 +8,7 @@ use super::link::Link;
 use super::plan::{self, Action, Ruleset, Step};
 use super::seccomp::{self, Sockets};
 use super::{DEVICES, HOW_TO_ALLOW_NAMESPACES, cannot_start, embedded, ownership_notice, show_system};
-use crate::policy::{Guard, Layout, Policy, Programs, Region, Scope, real};
+use crate::policy::{Guard, Layout, Policy, Programs, Region, Scope, Scratch, real};
 use crate::settings::Settings;
 use crate::{Needs, SandboxError};
 
@@ -96,15 +96,7 @@ pub(super) async fn start(settings: &Settings, needs: &Needs, why: &str) -> Resu
     show_system(&mut policy);
     show_cargo_settings(&mut policy);
 
-    let scratch = tempfile::Builder::new().prefix("hame-").tempdir().map_err(cannot_start)?;
-    let folder = real(scratch.path());
-    let (home, temporary) = (folder.join("home"), folder.join("tmp"));
-    policy
-        .home
-        .build_in(&home, &mut policy.layout)
-        .and_then(|()| std::fs::create_dir(&temporary))
-        .map_err(cannot_start)?;
-    policy.layout.show(&temporary, Region::Write);
+    let Scratch { folder, home, temporary } = policy.make_scratch()?;
 
     let open = policy.proxy.is_open();
     let (listener, port) =
@@ -119,7 +111,7 @@ pub(super) async fn start(settings: &Settings, needs: &Needs, why: &str) -> Resu
     let mut plan = super::plan(settings, &policy.layout, variables);
     plan.landlock = version.ruleset(rules(&policy.layout));
     plan.seccomp = seccomp::program(Sockets::Only { internet: open, unix: version.stops_unix_sockets() });
-    plan.scratch = folder;
+    plan.scratch = real(folder.path());
 
     let notice = format!(
         "The sandbox has only Landlock and seccomp, since {why}. A command can change .git/hooks, .git/config and other \
@@ -131,7 +123,7 @@ pub(super) async fn start(settings: &Settings, needs: &Needs, why: &str) -> Resu
     let init = embedded::start(plan::LANDLOCK, &policy.outside).map_err(cannot_start)?;
     let link = Link::establish(init, &plan, &Arc::new(policy.proxy), listener).await?;
     // From here the keeper removes it, even if this process is killed.
-    let _ = scratch.keep();
+    let _ = folder.keep();
     Ok(Confined::new(link, guard, Mounts::None, notices.into_iter().flatten()))
 }
 

@@ -9,6 +9,10 @@ mod home;
 mod layout;
 mod quarantine;
 
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
 pub(crate) use facts::Facts;
 pub(crate) use guard::{Cover, Guard, Scope};
 pub(crate) use home::Home;
@@ -37,6 +41,12 @@ pub(crate) struct Policy {
     passed: Variables,
 }
 
+pub(crate) struct Scratch {
+    pub folder: tempfile::TempDir,
+    pub home: PathBuf,
+    pub temporary: PathBuf,
+}
+
 impl Policy {
     pub fn new(settings: &Settings, needs: &Needs, programs: Programs) -> Result<Self, SandboxError> {
         let (outside, facts) = (settings.outside(), Facts::default());
@@ -51,8 +61,22 @@ impl Policy {
         Ok(Self { passed: outside.pick(&grants.env), outside, layout, home, proxy, facts })
     }
 
+    /// Makes the private folders on the host, for a sandbox that has no mounts of its own to make them with.
+    pub fn make_scratch(&mut self) -> Result<Scratch, SandboxError> {
+        let mut make = || {
+            let owner_only = fs::Permissions::from_mode(0o700);
+            let folder = tempfile::Builder::new().prefix("hame-").permissions(owner_only).tempdir()?;
+            let [home, temporary] = ["home", "tmp"].map(|name| real(folder.path()).join(name));
+            self.home.build_in(&home, &mut self.layout)?;
+            fs::create_dir(&temporary)?;
+            self.layout.show(&temporary, Region::Write);
+            io::Result::Ok(Scratch { folder, home, temporary })
+        };
+        make().map_err(|error| SandboxError::new(format!("cannot make a private folder: {error}; check TMPDIR")))
+    }
+
     /// The whole environment of a command, given where its home is and on which port it finds the proxy.
-    pub fn variables(&self, home: &std::path::Path, proxy_port: Option<u16>) -> Variables {
+    pub fn variables(&self, home: &Path, proxy_port: Option<u16>) -> Variables {
         let mut variables = self.outside.basics();
         if rustix::process::geteuid().is_root() {
             // Root's tar gives files to their archived owners, which takes a capability.
