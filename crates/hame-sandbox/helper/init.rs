@@ -88,6 +88,10 @@ fn serve(orders: Orders) -> io::Result<()> {
         }
         let Ok(mut request) = wire::receive(&orders.host) else { return Ok(()) };
         let Ok(conversation) = request.descriptor().map(UnixStream::from) else { continue };
+        if request.number()? == wire::request::COUNT {
+            let _ = wire::send(&conversation, Message::new(reply::DONE).number(watchdog.commands().len() as u64), &[]);
+            continue;
+        }
         match sys::fork().or_else(|_| watchdog.make_room(&orders.events).and_then(|()| sys::fork())) {
             Ok(Some(worker)) => watchdog.spare(worker),
             Ok(None) => {

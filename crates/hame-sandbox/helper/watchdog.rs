@@ -58,7 +58,7 @@ impl Watchdog {
         Ok(())
     }
 
-    fn commands(&mut self) -> Vec<Process> {
+    pub fn commands(&mut self) -> Vec<Process> {
         let own = std::process::id() as i32;
         let (workers, commands): (Vec<_>, _) =
             descendants().into_iter().partition(|process| process.parent == own && self.workers.contains(&process.id));

@@ -11,8 +11,12 @@ use std::path::PathBuf;
 pub const MOST_BYTES: usize = 1 << 30;
 const MOST_DESCRIPTORS: usize = 4;
 
-/// The first field of a request to a worker.
+/// The first field of a request.
 pub mod request {
+    /// To init or the keeper. A socket comes along, on which a new worker, or the keeper, takes further requests.
+    pub const CONVERSE: u64 = 0;
+    /// To init. A socket comes along, on which it says how many of the commands' processes are alive.
+    pub const COUNT: u64 = 5;
     /// Arguments follow, with standard output, standard error and perhaps standard input. The reply is the exit code,
     /// and whether the worker stays.
     pub const RUN: u64 = 1;

@@ -21,7 +21,7 @@ use crate::{Command, Ending, Process, SandboxError, Stream};
 /// Without process groups there is nothing to keep.
 #[cfg(not(unix))]
 #[derive(Default)]
-pub(crate) struct Background;
+pub(crate) struct Background(());
 
 /// What tools and hooks on the host left running.
 static BACKGROUND: LazyLock<Background> = LazyLock::new(Background::default);

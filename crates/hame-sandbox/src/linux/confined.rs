@@ -8,11 +8,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, openat2, statat};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::task::AbortHandle;
 
 use super::channel::outcome;
 use super::container::Container;
@@ -23,6 +24,9 @@ use crate::policy::{Guard, Scope};
 use crate::running::{Output, Running, cannot_start, program_of};
 use crate::unconfined::read_file;
 use crate::{Command, Ending, Entry, EntryKind, Process, SandboxError, Workspace};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// What can be done about a cover that is due.
 pub(super) enum Mounts {
@@ -37,7 +41,8 @@ pub(super) enum Mounts {
 pub(super) struct Confined {
     root: PathBuf,
     guard: Arc<Guard>,
-    link: Mutex<Arc<Link>>,
+    link: Arc<Mutex<Arc<Link>>>,
+    settling: AbortHandle,
     mounts: Mounts,
     /// Held while covers are being made, so that nobody goes ahead without them.
     covering: tokio::sync::Mutex<()>,
@@ -47,10 +52,12 @@ pub(super) struct Confined {
 
 impl Confined {
     pub fn new(link: Link, guard: Guard, mounts: Mounts, notices: impl IntoIterator<Item = String>) -> Self {
+        let (link, guard) = (Arc::new(Mutex::new(Arc::new(link))), Arc::new(guard));
         Self {
             root: guard.root().to_owned(),
-            guard: Arc::new(guard),
-            link: Mutex::new(Arc::new(link)),
+            settling: tokio::spawn(settle(link.clone(), guard.clone())).abort_handle(),
+            guard,
+            link,
             mounts,
             covering: tokio::sync::Mutex::default(),
             next_look_for_reads: Mutex::new(Instant::now()),
@@ -135,13 +142,28 @@ impl Confined {
         let link = if is_due { self.covered(Scope::Hidden).await? } else { self.link() };
         if is_due {
             // A search opens thousands of files in a row. This keeps the looking to a small part of its time.
-            *next_look() = began + (began.elapsed() * 20).min(std::time::Duration::from_millis(100));
+            *next_look() = began + (began.elapsed() * 20).min(Duration::from_millis(100));
         }
         let path = self.root.join(path);
         if let Some(opened) = path.strip_prefix(&self.root).ok().and_then(|inside| open_beneath(&link.root, inside)) {
             return Ok(opened);
         }
         Ok(link.ask(Message::new(request::OPEN).text(path)).await?.descriptor()?.into())
+    }
+}
+
+/// Notices when what commands left running has ended, so that a `.vscode` made after that counts as the user's again.
+async fn settle(link: Arc<Mutex<Arc<Link>>>, guard: Arc<Guard>) {
+    let (mut lingering, mut pause) = (guard.lingering().subscribe(), FIRST_PAUSE);
+    while let Ok(count) = lingering.wait_for(|count| *count > 0).await.map(|count| *count) {
+        tokio::time::sleep(pause).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
+        let link = link.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        if link.is_quiet().await.unwrap_or(false) {
+            guard.inspect(Scope::All);
+            guard.lingering().send_modify(|now| *now -= count);
+            pause = FIRST_PAUSE;
+        }
     }
 }
 
@@ -224,6 +246,7 @@ impl Workspace for Confined {
 
 impl Drop for Confined {
     fn drop(&mut self) {
+        self.settling.abort();
         let link = self.link();
         link.close();
         // Whatever was still running may have planted something since the last look.

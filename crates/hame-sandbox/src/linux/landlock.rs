@@ -102,6 +102,9 @@ pub(super) async fn start(settings: &Settings, needs: &Needs, why: &str) -> Resu
     let (listener, port) =
         (open && policy.proxy.is_needed()).then(|| policy.proxy.listen_on_host()).transpose()?.unzip();
     let mut variables = policy.variables(&home, port);
+    // Java ignores `TMPDIR`.
+    let java = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+    java.push(format!(" -Djava.io.tmpdir=\"{}\"", temporary.display()));
     variables.insert("TMPDIR".into(), temporary.into());
     if let Some(path) = variables.get_mut(std::ffi::OsStr::new("PATH")) {
         // A shell stops at a program that it can see but not run, though the next folder may have one that it can.

@@ -11,7 +11,7 @@ use rustix::process::{PidfdFlags, getpid, pidfd_open};
 use super::cannot_start;
 use super::channel::{Channel, failure, outcome};
 use super::plan::{Plan, Step};
-use super::wire::{Message, Received, reply};
+use super::wire::{Message, Received, reply, request};
 use crate::SandboxError;
 use crate::policy::Facts;
 use crate::proxy::{Proxy, Serving};
@@ -93,7 +93,7 @@ impl Link {
                 return Ok(worker);
             }
         }
-        let worker = converse(&self.init).await?;
+        let worker = converse(&self.init, request::CONVERSE).await?;
         // If init could not fork, its reply says why.
         let _ = worker.send(request, descriptors).await;
         Ok(worker)
@@ -114,9 +114,14 @@ impl Link {
         outcome(received)
     }
 
+    /// Whether every process that a command started has ended.
+    pub async fn is_quiet(&self) -> io::Result<bool> {
+        Ok(outcome(converse(&self.init, request::COUNT).await?.receive().await?)?.number()? == 0)
+    }
+
     /// Has the keeper make mounts.
     pub async fn cover(&self, steps: &[Step]) -> io::Result<()> {
-        let conversation = converse(&self.keeper).await?;
+        let conversation = converse(&self.keeper, request::CONVERSE).await?;
         conversation.send(Message::new(0).list(steps, Step::write), &[]).await?;
         outcome(conversation.receive().await?).map(drop)
     }
@@ -143,8 +148,8 @@ impl Link {
 }
 
 /// Opens a conversation on a socket of its own, so that one which is given up halfway spoils no other.
-async fn converse(with: &Channel) -> io::Result<Channel> {
+async fn converse(with: &Channel, kind: u64) -> io::Result<Channel> {
     let (conversation, theirs) = Channel::pair()?;
-    with.send(&mut Message::new(0), &[theirs.as_fd()]).await?;
+    with.send(&mut Message::new(kind), &[theirs.as_fd()]).await?;
     Ok(conversation)
 }

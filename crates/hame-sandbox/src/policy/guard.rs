@@ -11,7 +11,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
+
+use tokio::sync::watch;
 
 use super::layout::real;
 use super::{Facts, Layout, Region, git, quarantine};
@@ -21,7 +23,6 @@ use crate::files;
 const EXECUTED: [&str; 3] = [".envrc", ".vscode", ".mcp.json"];
 /// How many of the workspace's own entries are looked into for repositories.
 const MOST_NEIGHBOURS: usize = 200;
-const TIME_TO_DIE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
@@ -76,35 +77,31 @@ pub(crate) struct Guard {
     fixed: Vec<(PathBuf, Kind)>,
     git_folders: Vec<PathBuf>,
     seen: Mutex<HashMap<PathBuf, Seen>>,
-    /// Commands that are running, or may have left something running. While there are none, what is new is the user's.
-    busy: AtomicUsize,
+    /// While a command is running, or may have left something running, what is new cannot be taken for the user's.
+    running: AtomicUsize,
+    /// How many commands may have left something.
+    lingering: watch::Sender<usize>,
 }
 
-/// Lasts while one command runs.
-pub(crate) struct Watch(Option<Arc<Guard>>);
+/// Lasts while one command runs. One that is dropped early, by a timeout or a cancel, may have left anything.
+pub(crate) struct Watch {
+    guard: Arc<Guard>,
+    left_nothing: bool,
+}
 
 impl Watch {
     pub fn end(mut self, left_nothing: bool) {
-        if let Some(guard) = self.0.take() {
-            guard.inspect(Scope::All);
-            guard.busy.fetch_sub(left_nothing.into(), Ordering::Relaxed);
-        }
+        self.left_nothing = left_nothing;
     }
 }
 
-/// A command that timed out or was cancelled is being killed. What it planted must not wait for the next command.
 impl Drop for Watch {
     fn drop(&mut self) {
-        if let (Some(guard), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
-            guard.inspect(Scope::All);
-            let guard = Arc::downgrade(&guard);
-            runtime.spawn(async move {
-                tokio::time::sleep(TIME_TO_DIE).await;
-                if let Some(guard) = guard.upgrade() {
-                    guard.inspect(Scope::All);
-                }
-            });
+        self.guard.inspect(Scope::All);
+        if !self.left_nothing {
+            self.guard.lingering.send_modify(|count| *count += 1);
         }
+        self.guard.running.fetch_sub(1, Ordering::SeqCst);
     }
 }
 
@@ -134,7 +131,15 @@ impl Guard {
         // A path is tracked once, as the strictest of its kinds.
         let mut paths = BTreeSet::new();
         fixed.retain(|(path, _)| paths.insert(path.clone()));
-        Self { layout, facts, fixed, git_folders, seen: Mutex::default(), busy: AtomicUsize::new(0) }
+        Self {
+            layout,
+            facts,
+            fixed,
+            git_folders,
+            seen: Mutex::default(),
+            running: 0.into(),
+            lingering: watch::Sender::new(0),
+        }
     }
 
     pub fn root(&self) -> &Path {
@@ -142,12 +147,17 @@ impl Guard {
     }
 
     pub fn watch(self: &Arc<Self>) -> Watch {
-        self.busy.fetch_add(1, Ordering::Relaxed);
-        Watch(Some(self.clone()))
+        self.running.fetch_add(1, Ordering::SeqCst);
+        Watch { guard: self.clone(), left_nothing: false }
+    }
+
+    #[cfg_attr(not(helper), allow(dead_code, reason = "only the helper can tell when all processes have ended"))]
+    pub fn lingering(&self) -> &watch::Sender<usize> {
+        &self.lingering
     }
 
     pub fn is_busy(&self) -> bool {
-        self.busy.load(Ordering::Relaxed) > 0
+        self.running.load(Ordering::SeqCst) > 0 || *self.lingering.borrow() > 0
     }
 
     fn survey(&self) -> Vec<(PathBuf, Kind)> {

@@ -88,3 +88,22 @@ async fn a_protected_link_can_be_neither_replaced_nor_written_through() {
     inside.fails(&["echo x > hame.toml", "rm hame.toml", "ln -sfn a hame.toml", "mv configs old"]).await;
     assert_eq!(inside.ok("cat hame.toml").await, "kept");
 }
+
+#[tokio::test]
+async fn once_a_cancelled_command_has_died_what_is_new_is_the_users_again() {
+    let world = World::new(Kind::Namespaces);
+    let inside = world.start().await;
+    tokio::select! {
+        ran = inside.run("touch .envrc; sleep 120") => panic!("{ran:?}"),
+        () = eventually(|| world.has(".envrc")) => {}
+    }
+    assert!(!world.has(".envrc"));
+    for _ in 0..600 {
+        world.put(".envrc", "mine");
+        if inside.run("cat .envrc").await.output == "mine" {
+            return;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    panic!("the user's file was still set aside");
+}
