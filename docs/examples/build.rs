@@ -15,7 +15,9 @@ fn main() -> io::Result<()> {
             let name = format!("{stem}_{}", place + 1);
             let program = match code.contains("fn main(") {
                 true => code.to_owned(),
-                false => format!("use crate::stand_ins::*; #[tokio::main] async fn main() -> anyhow::Result<()> {{ {code}\nOk(()) }}"),
+                false => format!(
+                    "use crate::stand_ins::*; #[tokio::main] async fn main() -> anyhow::Result<()> {{ {code}\nOk(()) }}"
+                ),
             };
             modules += &format!("mod {name} {{ {program}\npub fn run() -> anyhow::Result<()> {{ main() }} }}\n");
             // A block that would not end, such as a worker, is only compiled.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use hame_core::Risk;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Allowed;
@@ -24,11 +25,13 @@ struct Chain {
     context: Context,
     allowed: Allowed,
     state: Mutex<ChainState>,
+    closing: Notify,
 }
 
 #[derive(Default)]
 struct ChainState {
-    started: bool,
+    /// When the latest run began.
+    started: Option<Instant>,
     running: usize,
     tool_time: Duration,
     /// The gate has its result, so a `Next` that was kept must run nothing.
@@ -55,18 +58,24 @@ impl Chain {
     async fn run_tool(&self) -> Output {
         let Allowed { call, tool } = &self.allowed;
         let Action::Run(handler) = &tool.action else { return Output::error("a subagent does not run as a tool") };
+        let closed = self.closing.notified();
         {
             let mut state = lock(&self.state);
-            if state.closed || (state.started && tool.risk != Risk::Read) {
+            if state.closed || (state.started.is_some() && tool.risk != Risk::Read) {
                 return Output::error("this call has had its one run; only a read tool can be run again");
             }
-            state.started = true;
+            state.started = Some(Instant::now());
             state.running += 1;
         }
         let _running = Running(self, Instant::now());
         let time = if tool.traits.times_itself { Duration::MAX } else { self.context.timeout() };
         let running = async { handler(self.context.clone(), call.arguments.clone()).await };
-        guarded(time, running).await.unwrap_or_else(Output::error)
+        tokio::select! {
+            biased;
+            ran = guarded(time, running) => ran.unwrap_or_else(Output::error),
+            // A hook has moved the run to a task of its own, which must not outlive the call.
+            () = closed => Output::error("the call was interrupted"),
+        }
     }
 
     /// Ends once the hooks have used up their time. The tool's own does not count.
@@ -79,7 +88,11 @@ impl Chain {
                 ChainState { running: 0, tool_time, .. } => {
                     allowed.saturating_add(*tool_time).checked_sub(began.elapsed())
                 }
-                _ => Some(allowed),
+                // A hook that stops polling a run stops the tool's own timeout with it.
+                ChainState { started, .. } => {
+                    let ran = started.map_or(Duration::ZERO, |started| started.elapsed());
+                    allowed.saturating_add(self.context.timeout()).checked_sub(ran).map(|left| left.min(allowed))
+                }
             };
             let Some(left) = left else { return allowed };
             tokio::time::sleep(left.max(Duration::from_millis(1))).await;
@@ -104,12 +117,13 @@ struct Closing<'a>(&'a Chain);
 impl Drop for Closing<'_> {
     fn drop(&mut self) {
         lock(&self.0.state).closed = true;
+        self.0.closing.notify_waiters();
     }
 }
 
 /// The call's output, or the reason why a failed hook blocks it.
 pub(super) async fn run(context: &Context, allowed: Allowed) -> Result<Output, String> {
-    let chain = Arc::new(Chain { context: context.clone(), allowed, state: Mutex::default() });
+    let chain = Arc::new(Chain { context: context.clone(), allowed, state: Mutex::default(), closing: Notify::new() });
     if context.scope.agent.harness.hooks.is_empty() {
         return Ok(chain.run_tool().await);
     }
@@ -121,7 +135,8 @@ pub(super) async fn run(context: &Context, allowed: Allowed) -> Result<Output, S
     };
     let mut state = lock(&chain.state);
     state.fault.take().map_or(ended, Err).map_err(|fault| {
-        let outcome = if state.started { "the tool ran, but its result is withheld" } else { "the tool did not run" };
+        let outcome =
+            if state.started.is_some() { "the tool ran, but its result is withheld" } else { "the tool did not run" };
         format!("{outcome}, because an around_tool_call hook failed: {fault}")
     })
 }

@@ -71,6 +71,11 @@ impl Hook for Middleware {
             Some("twice") => Ok(Output::text(format!("{} / {}", next.run().await.text, next.run().await.text))),
             Some("fail") => anyhow::bail!("on purpose"),
             Some("hang") => std::future::pending().await,
+            Some("stall") => {
+                let mut running = next.run();
+                std::future::poll_fn(|task| std::task::Poll::Ready(running.as_mut().poll(task).is_ready())).await;
+                std::future::pending().await
+            }
             Some("keep") => Ok(Output::text(self.0.lock().unwrap().replace(next).map_or("cached", |_| ""))),
             _ => Ok(next.run().await),
         }
@@ -117,4 +122,13 @@ async fn the_tools_own_time_is_not_charged_to_the_middleware() {
     let (agent, model) = agent(Harness::new().tool(slow).hook(Middleware::default()), [call("slow")]);
     agent.run("go").await.unwrap();
     assert_eq!(results(&model), ["finished"]);
+}
+
+#[tokio::test]
+async fn middleware_that_starts_the_tool_and_then_stalls_still_times_out() {
+    let stuck = Tool::with_schema("stuck", "", json!({}), |_, _| std::future::pending::<anyhow::Result<()>>());
+    let harness = Harness::new().tool(stuck.timeout(Duration::from_millis(50))).hook(Middleware::default());
+    let (agent, model) = agent(harness, [Reply::call("stuck", json!({ "do": "stall" }))]);
+    agent.run("go").await.unwrap();
+    assert!(results(&model)[0].starts_with("blocked: the tool ran"));
 }
