@@ -88,7 +88,7 @@ fn a_connector_that_is_refused_says_what_to_do() {
         ("my wiki", "", 2, "MISTRAL_API_KEY is not set"),
         ("my wiki", "sk-wrong", 1, "check MISTRAL_API_KEY"),
         ("my wikki", KEY, 1, "did you mean \"my wiki\"?"),
-        ("my wiki", KEY, 1, "HTTP 403: no_credentials; sign in with `hame login"),
+        ("my wiki", KEY, 1, "HTTP 403: no_credentials; sign in with `hame login 'my wiki'`"),
     ] {
         let world = World::new(&format!("connectors = [{name:?}]"), &[say("done")]);
         studio.hame(&world, key, &["run", "go"]).exits(code).says(says);

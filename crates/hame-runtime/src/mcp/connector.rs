@@ -5,6 +5,7 @@ use std::time::Duration;
 use reqwest::Url;
 use tokio::time::timeout;
 
+use super::login;
 use super::servers::{Connector, Headers};
 use crate::{Error, Result, studio};
 
@@ -24,14 +25,14 @@ pub(super) fn headers(connector: &Connector) -> Result<Headers> {
 
 /// The gateway's statuses do not tell a bad key from missing credentials, so Studio is asked.
 pub(super) async fn remedy(connector: &Connector, status: u16) -> Option<String> {
-    let (name, key) = (&connector.name, studio::KEY);
+    let (name, key, login) = (&connector.name, studio::KEY, login::command(&connector.name));
     if status == 429 || status >= 500 {
         return None;
     }
     let signed_in = timeout(ASIDE, is_authenticated(connector)).await.ok().and_then(Result::ok);
     Some(match (signed_in, status) {
-        (Some(false), _) => format!("sign in with `hame login {name}`"),
-        (Some(true), _) => format!("check its settings in Studio, or sign in again with `hame login {name}`"),
+        (Some(false), _) => format!("sign in with {login}"),
+        (Some(true), _) => format!("check its settings in Studio, or sign in again with {login}"),
         (None, 404) => {
             let names = timeout(ASIDE, names()).await.ok().flatten().unwrap_or_default();
             match hame_core::nearest(name, names.iter().map(String::as_str)) {
@@ -39,7 +40,7 @@ pub(super) async fn remedy(connector: &Connector, status: u16) -> Option<String>
                 None => format!("check the name in Studio, and that {key} is of a workspace that has it"),
             }
         }
-        (None, _) => format!("check {key}, or sign in with `hame login {name}`"),
+        (None, _) => format!("check {key}, or sign in with {login}"),
     })
 }
 

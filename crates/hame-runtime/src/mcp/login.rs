@@ -52,6 +52,14 @@ pub async fn sign_in(agent: &Agent, name: &str, show: impl AsyncFnOnce(&str) -> 
     outcome.map_err(|error| Error::new(error.kind(), format!("{}: {error}", server.title())))
 }
 
+/// The command that signs in to this server, as it can be pasted into a shell.
+pub(super) fn command(name: &str) -> String {
+    match name.chars().all(|character| character.is_alphanumeric() || "_-.".contains(character)) {
+        true => format!("`hame login {name}`"),
+        false => format!("`hame login '{}'`", name.replace('\'', r"'\''")),
+    }
+}
+
 async fn with_oauth(
     endpoint: hame_mcp::Endpoint,
     tokens: hame_mcp::oauth::Tokens,

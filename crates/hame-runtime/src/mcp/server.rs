@@ -13,7 +13,7 @@ use hame_sandbox::{Grants, SandboxError, Workspace};
 use serde_json::json;
 
 use super::servers::{Headers, Kind, LocalMcp, RemoteMcp};
-use super::{connector, offer};
+use super::{connector, login, offer};
 use crate::tool::Demands;
 use crate::{Context, Error, Result, Store, lock, studio};
 
@@ -177,7 +177,7 @@ impl Server {
                 ))
             }
             (Kind::Remote(_), Some(401 | 403)) if self.varies() => Some("check what its header function gives".into()),
-            (Kind::Remote(_), Some(401 | 403)) => Some(format!("sign in with `hame login {}`", self.name)),
+            (Kind::Remote(_), Some(401 | 403)) => Some(format!("sign in with {}", login::command(&self.name))),
             (Kind::Remote(_), Some(404 | 405)) => {
                 Some("check that url is its Streamable HTTP endpoint, often /mcp".into())
             }

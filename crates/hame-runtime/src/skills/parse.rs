@@ -123,7 +123,7 @@ mod tests {
             format!("\n<!-- Licence -->\n{}", text.replace("---", "---  ")).into_bytes(),
             utf16(&format!("\u{FEFF}{text}"), u16::to_le_bytes),
             utf16(text, u16::to_be_bytes),
-            WINDOWS_1252.encode(text).0.into_owned(),
+            encoding_rs::WINDOWS_1252.encode(text).0.into_owned(),
         ] {
             assert_eq!(parse(&bytes), parse(text.as_bytes()));
         }
