@@ -4,6 +4,7 @@ mod browser;
 mod config;
 mod crashes;
 mod eval;
+mod exec;
 mod pty;
 mod release_agent;
 mod sessions;
