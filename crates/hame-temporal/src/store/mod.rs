@@ -104,14 +104,13 @@ impl Store {
             }
         };
         let store = Self(Arc::new(Inner { objects, passing, place, folder, cards }));
-        let checked = tokio::time::timeout(OPEN_TIME, store.check_format()).await;
-        checked.map_err(|_| store.failure("it did not answer"))??;
-        Ok(store)
+        store.check_format().await.map(|()| store)
     }
 
     async fn check_format(&self) -> Result<()> {
         let path = Path::from("format");
-        match self.json::<Format>(&path).await? {
+        let read = tokio::time::timeout(OPEN_TIME, self.json::<Format>(&path)).await;
+        match read.map_err(|_| self.failure("it did not answer"))?? {
             Some(Format { hame_durable_store: FORMAT }) => Ok(()),
             Some(_) => {
                 let problem = "was written by a newer version of hame, and is left untouched; upgrade hame";

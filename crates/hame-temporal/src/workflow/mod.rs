@@ -4,6 +4,8 @@
 //! machine, needs a patch marker. The recorded histories in the tests fail without one.
 
 pub(crate) mod course;
+#[cfg(test)]
+mod simulation;
 pub(crate) mod wire;
 
 use std::pin::{Pin, pin};
@@ -12,8 +14,8 @@ use std::time::{Duration, SystemTime};
 
 use hame_core::machine::Input;
 use hame_runtime::{Error, ErrorKind, Result};
-use temporalio_client::WorkflowHistory;
 use temporalio_common::RetryPolicy;
+use temporalio_common::protos::temporal::api::history::v1::History;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_sdk::workflow_replayer::{WorkflowReplayer, WorkflowReplayerOptions};
 use temporalio_sdk::{
@@ -32,6 +34,8 @@ pub(crate) const TYPE: &str = "hame.session.v1";
 pub(crate) const TASK_TIME: Duration = Duration::from_secs(5);
 /// How long a lease's worker may leave an activity unclaimed, or without a heartbeat.
 const SILENCE: Duration = Duration::from_secs(10);
+/// Shorter, since a paused worker can swallow this task too, and giving it to another costs nothing.
+const ACQUIRE_SILENCE: Duration = Duration::from_secs(3);
 /// Tools and models keep to limits of their own.
 const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Half of what a server suggests by default, so that a successor replays a run well within [`TASK_TIME`].
@@ -143,7 +147,7 @@ impl Driver<'_> {
             Some(_) => (Some(SILENCE), Some(SILENCE), Some(RetryPolicy::builder().maximum_attempts(1).build())),
             None => {
                 let retry = RetryPolicy::builder().initial_interval(Duration::from_millis(100));
-                (None, Some(TASK_TIME), Some(retry.maximum_interval(Duration::from_secs(2)).build()))
+                (None, Some(ACQUIRE_SILENCE), Some(retry.maximum_interval(Duration::from_secs(2)).build()))
             }
         };
         options.task_queue = queue;
@@ -222,11 +226,11 @@ fn millis(time: Option<SystemTime>) -> u64 {
     time.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok()).map_or(0, |since| since.as_millis() as u64)
 }
 
-/// Checks that this release could go on with a run, given its history as `temporal workflow show -o json` prints it.
-pub async fn replay(history: &[u8]) -> Result<()> {
+/// Checks that this release could go on with a run, given its history.
+pub async fn replay(history: History) -> Result<()> {
     let replaying = async {
         let options = WorkflowReplayerOptions::new().register_workflow::<SessionWorkflow>()?.build();
-        WorkflowReplayer::new(options)?.replay_workflow(WorkflowHistory::from_json(history)?).await?;
+        WorkflowReplayer::new(options)?.replay_workflow(history.into()).await?;
         Ok::<_, Box<dyn std::error::Error>>(())
     };
     replaying.await.map_err(|error| Error::new(ErrorKind::Failed, format!("the history does not replay: {error}")))
