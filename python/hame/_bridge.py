@@ -75,6 +75,7 @@ class Job:
         self._variables = contextvars.copy_context()
         self._waiters: list[asyncio.Future[None]] = []
         self._outcome: tuple[Any, bool] | None = None
+        self._excuse: Exception | None = None
         self._errands = 0
         self._deadline: asyncio.TimerHandle | None = None
         number = next(bridge.numbers)
@@ -103,7 +104,7 @@ class Job:
             self.wake()
 
     def end(self, content: Any, failed: bool) -> None:
-        self._outcome = (content, failed)
+        self._outcome = (self._excuse if failed and self._excuse else content, failed)
         if self._deadline:
             self._deadline.cancel()
         self.wake()
@@ -135,6 +136,11 @@ class Job:
         if failed:
             raise content
         return content
+
+    def drop(self, excuse: Exception) -> None:
+        """Drops the work at once. Whoever waits for it gets `excuse`."""
+        self._excuse = excuse
+        self.native.abort()
 
     async def stop(self) -> None:
         """Ends the work. If this wait is itself cancelled, the work still ends."""

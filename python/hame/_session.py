@@ -14,6 +14,7 @@ from ._agent import checked_prompt
 from ._blocking import run_sync
 from ._bridge import Job, perform
 from ._callbacks import Callbacks
+from ._errors import Refused
 from ._messages import Message
 from ._records import Difference, PendingCall, Rewind, SessionInfo, from_json
 from ._result import Answer, RunResult
@@ -100,7 +101,7 @@ class BaseSession(Generic[Answer]):
         try:
             for job in list(self._jobs):
                 if self._is_durable:
-                    job.native.abort()
+                    job.drop(Refused(f"session {self.id} was closed here; its turn goes on, so resume() it"))
                 elif job.loop is asyncio.get_running_loop():
                     await job.stop()
                 else:

@@ -87,9 +87,10 @@ async def test_a_durable_session_waits_outlasts_its_client_and_is_cancelled_with
         seen = [event async for event in session.run("go")]
         assert [event.type for event in seen[-2:]] == ["approval_needed", "finished"]
         await until(lambda: hame.run_sync(connection.sessions(agent, "waiting")))
-        run = session.approve(seen[-2], by="the desk")
-        await anext(run)
+        running = asyncio.create_task(session.approve(seen[-2], by="the desk"))
         await entered.get()
+    with pytest.raises(hame.Refused, match="goes on"):
+        await running
     released.set()
 
     async with await connection.open_session(agent, "waits") as session:
