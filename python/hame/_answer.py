@@ -36,14 +36,14 @@ class AnswerFormat:
     def load(self, answer: str) -> Any:
         try:
             return self._load(json.loads(answer))
-        except ValueError as error:
+        except Exception as error:
             raise TurnFailed(f"the answer does not fit response_format: {error}") from error
 
     async def serve(self, _: str, ctx: Context[Any], answer: str) -> tuple[bool, str] | None:
         tries = self._tries.pop(ctx.session, 0) + 1
         try:
             self._load(json.loads(answer))
-        except ValueError as error:
+        except Exception as error:
             # After the last try it is let through, and `load` fails the run.
             if tries < _MOST_TRIES:
                 self._tries[ctx.session] = tries

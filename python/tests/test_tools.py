@@ -9,6 +9,7 @@ import datetime
 import enum
 import functools
 import json
+import random
 import threading
 import traceback
 import uuid
@@ -132,6 +133,17 @@ def test_the_docstring_describes_the_tool_and_its_parameters(docstring):
         "required": ["name"],
         "additionalProperties": False,
     }
+
+
+def test_any_docstring_is_read_and_keeps_its_summary():
+    def find(name: str): ...
+
+    lines = ["Args:", "Parameters", "---", "", "name: a", "name (x", ":param name:", ":type", "name : str", "Returns:"]
+    chance = random.Random(1)
+    for _ in range(500):
+        body = [" " * chance.randrange(9) + line for line in chance.choices(lines, k=chance.randrange(8))]
+        find.__doc__ = "\n".join(["Finds.", *body])
+        assert hame.tool(find).description.startswith("Finds.")
 
 
 async def test_two_models_of_one_name_keep_their_own_fields():
