@@ -9,7 +9,7 @@ from pathlib import Path
 from hame_command import Hame
 
 MOST_LOGINS = 3
-ARGUMENTS = {"add_numbers": {"a": 2, "b": 3}, "valid_tool": {"region": "eu"}}
+ARGUMENTS: dict[str, dict[str, object]] = {"add_numbers": {"a": 2, "b": 3}, "valid_tool": {"region": "eu"}}
 # The suite's authorization page redirects at once, so anything that follows redirects can play the browser.
 BROWSER = "curl --silent --location --output /dev/null"
 

@@ -26,7 +26,9 @@ class Hame:
 
     def command(self, name: str, *arguments: str) -> subprocess.CompletedProcess[str]:
         argv = [HAME, name, "--config", str(self._config), *arguments]
-        return subprocess.run(argv, env=self._env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
+        return subprocess.run(
+            argv, env=self._env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120
+        )
 
     def tools(self) -> list[str]:
         """The server's tools, or an error with what hame said."""

@@ -1,4 +1,6 @@
-"""Checks the hame binary against servers that others wrote: python3 scripts/mcp/interop.py [everything|filesystem|memory|sdk]…
+"""Checks the hame binary against servers that others wrote.
+
+usage: python3 scripts/mcp/interop.py [everything|filesystem|memory|sdk]…
 
 It installs each under .tools on first use. The model is scripted.
 """
