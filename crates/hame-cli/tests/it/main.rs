@@ -3,6 +3,7 @@
 mod browser;
 mod config;
 mod crashes;
+mod durable;
 mod eval;
 mod exec;
 mod pty;

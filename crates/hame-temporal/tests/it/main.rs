@@ -1,0 +1,9 @@
+//! Durable sessions on a real Temporal server, with scripted models and workers in this process.
+//!
+//! What needs a worker to be a process of its own, to be killed or paused, is in the command line's tests.
+
+mod recorded;
+mod rig;
+mod server;
+mod sessions;
+mod workers;
