@@ -320,8 +320,13 @@ impl Records {
 
     async fn closed(&self, call: CallRef, why: &Closure) -> Result<Entry> {
         let (mut record, mut at) = (CallRecord::default(), self.entry(call.reply).await?.at);
+        if let Closure::Denied(approval) | Closure::InterruptedAfter(approval) = why {
+            let request: Request = self.get(approval.request).await?;
+            (record.arguments, record.judgement) = (Some(request.pending.arguments), Some(request.judgement));
+            (record.decision, at) = (Some(approval.note), self.get::<DecisionNote>(approval.note).await?.at);
+        }
         let (status, text) = match why {
-            Closure::Interrupted => {
+            Closure::Interrupted | Closure::InterruptedAfter(_) => {
                 let advice = "It may or may not have had its effect; check before you repeat it.";
                 (CallStatus::Error, format!("the call was interrupted while it ran. {advice}"))
             }
@@ -332,10 +337,7 @@ impl Records {
             }
             Closure::Refused(reason) => (CallStatus::Blocked, self.message_text(*reason).await?),
             Closure::Denied(approval) => {
-                let request: Request = self.get(approval.request).await?;
                 let note: DecisionNote = self.get(approval.note).await?;
-                (record.arguments, record.judgement) = (Some(request.pending.arguments), Some(request.judgement));
-                (record.decision, at) = (Some(approval.note), note.at);
                 let reason = if note.reason.is_empty() { "no reason was given" } else { &note.reason };
                 (CallStatus::Blocked, format!("a person denied this call: {reason}"))
             }

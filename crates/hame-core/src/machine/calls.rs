@@ -135,7 +135,7 @@ impl Calls {
         for slot in &mut self.open {
             match &mut slot.state {
                 State::Done { .. } => {}
-                State::Running(..) => slot.close(Closure::Interrupted),
+                &mut State::Running(_, approval) => slot.interrupt(approval),
                 State::Queued(_) | State::Parked { .. } => slot.close(Closure::NeverStarted),
                 State::Child(child, _) => {
                     child.close_calls(turn);
@@ -250,11 +250,13 @@ impl Slot {
     /// Its work may or may not have happened. An approval is good for one run, even of a `read`.
     fn lose(&mut self) {
         match self.state {
-            State::Running(_, approval) if self.risk != Risk::Read || approval.is_some() => {
-                self.close(Closure::Interrupted);
-            }
+            State::Running(_, approval) if self.risk != Risk::Read || approval.is_some() => self.interrupt(approval),
             _ => self.put_back(),
         }
+    }
+
+    fn interrupt(&mut self, approval: Option<Approval>) {
+        self.close(approval.map_or(Closure::Interrupted, Closure::InterruptedAfter));
     }
 
     fn close(&mut self, why: Closure) {

@@ -283,6 +283,8 @@ pub enum Piece {
 pub enum Closure {
     /// It had started, so its effect is unknown.
     Interrupted,
+    /// The same, for a call that a person had approved.
+    InterruptedAfter(Approval),
     /// A new prompt came before it started.
     NeverStarted,
     /// A new prompt came while its subagent had got this far.

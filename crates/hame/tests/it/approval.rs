@@ -115,3 +115,22 @@ async fn a_replay_names_the_calls_that_another_policy_would_decide_differently()
     let [difference] = &stricter.differences[..] else { panic!("{stricter:?}") };
     assert_eq!((&difference.arguments, difference.now.name(), runs.all().len()), (&json!({ "n": 2 }), "ask", 3));
 }
+
+#[tokio::test]
+async fn the_record_keeps_who_approved_a_call_that_was_then_cut_short() {
+    let (started, mut has_started) = tokio::sync::watch::channel(false);
+    let hang = move |_, _| {
+        started.send_replace(true);
+        std::future::pending::<anyhow::Result<String>>()
+    };
+    let tool = Tool::with_schema("deploy", "Hangs.", json!({}), hang).risk(Risk::Irreversible);
+    let session = agent(Harness::new().tool(tool), [deploy(1)]).0.session().open().await.unwrap();
+    session.run("go").await.unwrap();
+    tokio::select! {
+        _ = session.decide(None, Decision::approve().by("manager")) => panic!("the tool ended"),
+        _ = has_started.changed() => {}
+    }
+    session.resume().await.unwrap();
+    let HistoryItem::Call(recorded) = &session.history().await.unwrap().items[2] else { panic!() };
+    assert!(recorded.output.contains("interrupted") && recorded.decision.as_ref().unwrap().by == "manager");
+}
