@@ -11,8 +11,9 @@ use crate::Ref;
 const RETRIES: u32 = 4;
 const FIRST_BACKOFF_MILLIS: u64 = 500;
 const LONGEST_WAIT_MILLIS: u64 = 120_000;
-/// Compactions in a row, each to half the size of the last, before the context counts as too small.
-const SQUEEZES: u32 = 4;
+/// By how much each compaction in a row divides the budget, before the context counts as too small. The steps grow
+/// since a session can move to a model whose context is a small part of the last one's.
+const SQUEEZES: [u64; 4] = [1, 2, 8, 48];
 const MISFITS: u64 = 3;
 const CIRCLES_TO_WARN: u64 = 5;
 const CIRCLES_TO_STOP: u64 = 10;
@@ -148,7 +149,9 @@ impl Thread {
         }
         let (thread, delay_millis) = (self.view(turn), std::mem::take(&mut self.trouble.delay_millis));
         let work = match self.compaction_budget(turn) {
-            Some(_) if self.trouble.squeezes >= SQUEEZES => return turn.halt(Stop::Limit(Limit::Context)),
+            Some(_) if self.trouble.squeezes as usize >= SQUEEZES.len() => {
+                return turn.halt(Stop::Limit(Limit::Context));
+            }
             Some(budget) => Work::Compact { thread, task: self.task, budget, delay_millis },
             None => Work::Ask { thread, delay_millis },
         };
@@ -164,7 +167,7 @@ impl Thread {
         // Sizes are estimates and the reply needs room, so the first compaction comes early.
         let threshold = if squeezes == 0 { ceiling - ceiling / 10 } else { ceiling };
         let budget = if overflowed { (self.tokens / 4 * 3).min(ceiling) } else { ceiling };
-        (overflowed || self.tokens > threshold).then_some(budget >> squeezes)
+        (overflowed || self.tokens > threshold).then_some(budget / SQUEEZES.get(squeezes as usize).unwrap_or(&1))
     }
 
     /// Takes `outcome` if this thread or one below it awaits `ticket`.

@@ -108,3 +108,12 @@ async fn a_prompt_that_can_never_fit_ends_as_a_limit() {
         assert!(result.status == Status::Limit && result.reason.unwrap().contains("context"));
     }
 }
+
+#[tokio::test]
+async fn a_session_goes_on_with_a_model_whose_context_is_far_smaller() {
+    let store = Store::memory();
+    for (steps, bytes) in [(12, usize::MAX), (0, 16_000)] {
+        let session = reader(steps, bytes, 25_000).0.store(store.clone()).session().id("s").open().await.unwrap();
+        assert_eq!(session.run("Audit.").await.unwrap().status, Status::Completed);
+    }
+}
