@@ -88,7 +88,10 @@ impl CommandHook {
         if finished.code != Some(0) {
             return Ok(Flow::Refuse(finished.report()));
         }
-        let printed = serde_json::from_str::<Value>(finished.stdout.trim_start_matches('\u{feff}'));
+        // A hook that also logs must not lose its replacement, which may be what keeps a result from the model.
+        let whole = finished.stdout.trim_start_matches('\u{feff}').trim_end();
+        let last_line = whole.lines().next_back().unwrap_or_default();
+        let printed = serde_json::from_str::<Value>(whole).or_else(|_| serde_json::from_str(last_line));
         let replacement = printed.ok().and_then(|mut printed| Some(printed.as_object_mut()?.get_mut(replaced)?.take()));
         Ok(replacement.map_or(Flow::Continue, Flow::Replace))
     }

@@ -132,3 +132,13 @@ async fn middleware_that_starts_the_tool_and_then_stalls_still_times_out() {
     agent.run("go").await.unwrap();
     assert!(results(&model)[0].starts_with("blocked: the tool ran"));
 }
+
+#[tokio::test]
+async fn a_command_that_also_logs_still_replaces() {
+    let script = r#"echo scrubbing; echo '{"result": "clean"}'"#;
+    let hook = CommandHook::new(HookEvent::PostToolCall, ["sh", "-c", script]).on_host(".");
+    let (agent, model) =
+        agent(Harness::new().tool(Runs::default().tool("look", Risk::Read)).hook(hook), [call("look")]);
+    agent.run("go").await.unwrap();
+    assert_eq!(results(&model), ["clean"]);
+}
