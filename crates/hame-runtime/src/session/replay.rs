@@ -55,16 +55,20 @@ impl Session {
         let (mut machine, mut started) = (Machine::default(), HashMap::new());
         for JournalEntry { now, input, .. } in journal(&records, row.state.journal).await? {
             if let Input::Done { ticket, outcome } = &input
-                && let Some((call, tainted_by)) = started.remove(ticket)
+                && let Some((call, subagent, tainted_by)) = started.remove(ticket)
             {
-                judge.call(&records, call, tainted_by, outcome).await?;
+                judge.call(&records, call, subagent, tainted_by, outcome).await?;
             }
             if let Input::Rewound { tainted_by } = &input {
                 judge.tainted_by = judge.tainted_by.take().or(tainted_by.clone());
             }
             for effect in machine.step(now, input).map_err(|refusal| diverged(refusal.to_string()))? {
-                if let Effect::Start(ticket, Work::Call(CallWork { call, .. }) | Work::Conclude { call, .. }) = effect {
-                    started.insert(ticket, (call, judge.tainted_by.clone()));
+                if let Effect::Start(
+                    ticket,
+                    Work::Call(CallWork { call, thread, .. }) | Work::Conclude { call, thread, .. },
+                ) = effect
+                {
+                    started.insert(ticket, (call, thread.agent, judge.tainted_by.clone()));
                 }
             }
         }
@@ -101,6 +105,7 @@ impl Judge {
         &mut self,
         records: &Records,
         at: CallRef,
+        subagent: Option<String>,
         tainted_by: Option<String>,
         outcome: &Outcome,
     ) -> Result<()> {
@@ -129,12 +134,16 @@ impl Judge {
         let arguments = arguments.unwrap_or_else(|| arguments_of(&proposed));
         let from_source =
             !agent.sources.is_empty() && (facts.tool.contains("__") || ["skill", "find_tools"].contains(&&*facts.tool));
-        let risk = self.toolbox.find(None, &facts.tool).map(|tool| tool.risk).or(from_source.then_some(facts.risk));
+        let risk = self
+            .toolbox
+            .find(subagent.as_deref(), &facts.tool)
+            .map(|tool| tool.risk)
+            .or(from_source.then_some(facts.risk));
         let call = ToolCall { id: proposed.id, tool: proposed.tool, arguments, risk: risk.unwrap_or_default() };
         let context = self.context.clone().for_call(&call.id, None, Default::default());
         let now = match risk {
             Some(risk) => gate::verdict(&context, &Facts { risk, tainted_by, ..facts }, &call).await,
-            None => Verdict::deny("the harness has no such tool"),
+            None => Verdict::deny(format!("{} has no such tool", subagent.as_deref().unwrap_or("the harness"))),
         };
         self.replay.calls += 1;
         if now.name() != recorded.name() {

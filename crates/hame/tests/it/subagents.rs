@@ -68,3 +68,20 @@ async fn those_that_only_read_run_side_by_side() {
     let agent = Agent::with_model(Meeting(tokio::sync::Barrier::new(2))).harness(harness);
     assert_eq!(agent.run("go").await.unwrap().answer, "left right");
 }
+
+#[tokio::test]
+async fn replay_names_a_call_to_a_tool_that_it_no_longer_has() {
+    let (store, tool) = (Store::memory(), Runs::default().tool("look", Risk::Read));
+    let with = |helper| {
+        let harness = Harness::new().tool(tool.clone()).subagent(helper);
+        agent(harness, [delegate("x"), call("look"), Reply::say("seen")])
+            .0
+            .store(store.clone())
+            .session()
+            .id("s")
+            .open()
+    };
+    with(Subagent::new("helper", "")).await.unwrap().run("go").await.unwrap();
+    let replay = with(Subagent::new("helper", "").tools(["other"])).await.unwrap().replay().await.unwrap();
+    assert_eq!(replay.differences.iter().map(|it| it.tool.as_str()).collect::<Vec<_>>(), ["look"]);
+}
