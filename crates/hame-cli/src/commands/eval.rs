@@ -83,6 +83,9 @@ async fn evaluate(args: &Args, suite: &Suite) -> Exit {
     if let Some(page) = page {
         pages::report::write(page, suite, &summary, &runs, &journal)?;
     }
+    if let Some(trial) = trials.iter().find(|trial| trial.check_was_missing()) {
+        tell_note(&format!("the check of task {} may lack a program: {}", trial.task, one_line(&trial.detail, 400)));
+    }
     let unjudged: Vec<_> = trials.iter().filter(|trial| !trial.outcome.is_judged()).collect();
     match unjudged.first() {
         None => journal.clear()?,

@@ -19,6 +19,7 @@ use crate::terminal::visible::one_line;
 
 /// How much of the end of a check's output is kept.
 const CHECK_OUTPUT: usize = 16_000;
+const CHECK_DID_NOT_RUN: &str = "the check could not run";
 const DENIAL: &str = "nobody can approve calls in an eval";
 
 /// What came of a run. It is stored in the journal, so only add defaulted fields.
@@ -40,6 +41,13 @@ pub struct Trial {
     /// Calls that would have asked a person.
     pub denied: u64,
     pub tools: BTreeMap<String, ToolUse>,
+}
+
+impl Trial {
+    /// Whether its check ended as a shell does when a program is missing, which is more often the suite's fault.
+    pub fn check_was_missing(&self) -> bool {
+        self.detail.ends_with("exit code 127") || self.detail.contains(CHECK_DID_NOT_RUN)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -109,7 +117,7 @@ pub async fn run(variant: &Variant, task: &Task, repeat: usize) -> Result<(Trial
         true => (Outcome::Outage, String::new()),
         false => judge(sandbox(&agent, &session, folder.path()).await, task, &result.answer).await,
     };
-    (trial.outcome, trial.detail) = (outcome, (stopped + &detail).trim().into());
+    (trial.outcome, trial.detail) = (outcome, driver::redact(&agent, (stopped + &detail).trim())?);
     Ok((trial, items))
 }
 
@@ -180,7 +188,7 @@ async fn check(workspace: &dyn Workspace, task: &Task, answer: &str) -> Result<(
         Ok(Ok(ending)) => {
             (Outcome::Failed, [ending.facts, vec![format!("exit code {}", ending.code)]].concat().join("\n"))
         }
-        Ok(Err(error)) => (Outcome::Failed, format!("the check could not run: {error}")),
+        Ok(Err(error)) => (Outcome::Failed, format!("{CHECK_DID_NOT_RUN}: {error}")),
         Err(_) => (Outcome::Failed, format!("the check timed out after {} seconds", task.check_time.as_secs())),
     };
     Ok((outcome, format!("{}\n{ending}", String::from_utf8_lossy(&output).trim_end())))

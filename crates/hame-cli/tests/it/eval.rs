@@ -146,3 +146,10 @@ fn the_pages_work_offline_in_light_and_dark_and_with_2000_steps() {
         browser.requests
     );
 }
+
+#[test]
+fn a_check_whose_program_is_missing_is_pointed_out() {
+    let world = suite(&[say("Done.")]);
+    world.write("suite.toml", SUITE.replace(r#""sh", "check.sh""#, r#""pytset""#));
+    world.hame(&["eval", "suite.toml"]).exits(0).says("may lack a program").says("pytset");
+}
