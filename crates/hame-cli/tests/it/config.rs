@@ -141,3 +141,11 @@ fn every_config_in_the_manual_is_valid() {
     }
     assert!(checked >= 7 && wrong.is_empty(), "{}", wrong.join("\n"));
 }
+
+#[test]
+fn a_missing_folder_of_skills_is_named_with_its_line() {
+    let world = World::new("", &[]);
+    let config = Config::parse(Document::new(world.root.join("hame.toml"), b"\nskills = ['gone']").unwrap()).unwrap();
+    let message = config.agent().and_then(|agent| config.check(&agent)).unwrap_err().to_string();
+    assert!(message.contains("hame.toml:2") && message.contains("gone"), "{message}");
+}

@@ -50,6 +50,7 @@ impl Config {
     /// `agent` is from this config, and an error has the line of the key at fault.
     pub fn check(&self, agent: &Agent) -> Result<()> {
         self.check_paths()?;
+        self.check_skills()?;
         let Err(error) = agent.check() else { return Ok(()) };
         let (model, endpoint) = self.model()?;
         let Err(fault) = hame_models::open(&model, &endpoint) else {

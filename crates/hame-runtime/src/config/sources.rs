@@ -55,6 +55,16 @@ impl Config {
         Ok(harness)
     }
 
+    pub(super) fn check_skills(&self) -> Result<()> {
+        for (index, skill) in self.keys.skills.iter().enumerate() {
+            let SkillKey::Folder(folder) = skill else { continue };
+            let folder = self.document.resolve(&["skills"], folder)?;
+            let missing = |why| format!("cannot read {}: {why}; make it, or remove it from the list", folder.display());
+            folder.metadata().map_err(|why| self.document.error(&["skills", &index.to_string()], missing(why)))?;
+        }
+        Ok(())
+    }
+
     fn remote_server(&self, name: &str, url: &str, keys: &McpKeys) -> Result<Mcp> {
         let misplaced = [
             ("sandboxed", keys.sandboxed),
