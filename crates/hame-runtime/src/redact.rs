@@ -60,6 +60,19 @@ impl Secrets {
         }
     }
 
+    /// Redacts JSON as it was written, where escapes can spell a value in many ways.
+    pub fn scrub_written_json(&self, written: &mut String) {
+        self.scrub(written);
+        if (written.contains("\\u") || written.contains("\\/"))
+            && let Ok(value) = serde_json::from_str::<Value>(written)
+        {
+            let mut plain = value.to_string();
+            if self.scrub(&mut plain) {
+                *written = plain;
+            }
+        }
+    }
+
     /// Redacts text that arrives in pieces. What may be the start of a secret stays in `held` until the next piece.
     pub fn redact_piece(&self, held: &mut String, piece: &str) -> String {
         held.push_str(piece);
@@ -75,6 +88,21 @@ impl Secrets {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_secret_is_redacted_however_json_escapes_it() {
+        let secrets = Secrets::default();
+        secrets.add("tök/123456789");
+        for (written, redacted) in [
+            (r#"{"a": "t\u00f6k/123456789"}"#, r#"{"a":"[redacted]"}"#),
+            (r#"{"a": "tök\/123456789"}"#, r#"{"a":"[redacted]"}"#),
+            (r#"{"a": "t\u00f6k"}"#, r#"{"a": "t\u00f6k"}"#),
+        ] {
+            let mut written = written.to_owned();
+            secrets.scrub_written_json(&mut written);
+            assert_eq!(written, redacted);
+        }
+    }
 
     #[test]
     fn a_secret_is_redacted_wherever_the_stream_is_split() {

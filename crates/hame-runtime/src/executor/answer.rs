@@ -39,7 +39,9 @@ fn unfenced(answer: &str) -> &str {
     let answer = answer.trim();
     let fenced = || {
         let inside = answer.split_once("```")?.1.rsplit_once("```")?.0;
-        Some(["json", "JSON"].iter().find_map(|label| inside.strip_prefix(label)).unwrap_or(inside).trim())
+        // No JSON starts with these letters, so they are the fence's label, such as `json5`.
+        let labelled = inside.trim_start().starts_with(['j', 'J']);
+        Some(if labelled { inside.trim().trim_start_matches(char::is_alphanumeric).trim() } else { inside.trim() })
     };
     if serde_json::from_str::<serde::de::IgnoredAny>(answer).is_ok() { answer } else { fenced().unwrap_or(answer) }
 }

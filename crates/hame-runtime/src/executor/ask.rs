@@ -4,8 +4,8 @@ use std::panic::AssertUnwindSafe;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use hame_core::machine::{Fault, Outcome, Replied, ThreadView};
-use hame_core::message::{Call, Message, Reply};
+use hame_core::machine::{Fault, Outcome, Plan, Replied, Spent, ThreadView};
+use hame_core::message::{Call, Message, Reply, Usage};
 use hame_core::{Risk, size};
 use hame_models::{Delta, ModelError, ModelErrorKind, Request};
 
@@ -13,10 +13,12 @@ use super::Executor;
 use super::conversation::id_digest;
 use crate::hooks::Hooks;
 use crate::records::{Author, Entry};
-use crate::{Context, Error, Event, Price, Result, lock};
+use crate::{Context, Error, Event, Price, Result, lock, text};
 
 const MOST_CALLS: usize = 512;
 const LONGEST_ID: usize = 256;
+/// In tokens. A provider that reports more is mistaken, and sums with its figure could overflow.
+const LARGEST_CONTEXT: u64 = 1 << 32;
 
 impl Executor {
     pub(super) async fn ask(&self, context: &Context, thread: &ThreadView, delay_millis: u64) -> Result<Outcome> {
@@ -42,12 +44,12 @@ impl Executor {
 
         let risk = |call: &Call| toolbox.find(context.subagent(), &call.tool).map_or(Risk::Read, |tool| tool.risk);
         let calls = reply.calls.iter().map(risk).collect();
-        let spent = Price::of(agent.price.as_ref(), reply.usage);
+        let spent = self.spent(context, &reply, conversation.tokens());
         let model = Some(agent.model()?.name().into());
         let head = conversation.link(records);
         let entry = Entry { micros, model, nano_usd: spent.nano_usd, ..Entry::new(Message::Assistant(reply)) };
         let reply = records.put_entry(entry);
-        let tokens = (conversation.tokens() + reply.tokens).max(spent.usage.total());
+        let tokens = (conversation.tokens() + reply.tokens).max(spent.usage.total().min(LARGEST_CONTEXT));
         lock(&self.conversations).insert(thread.id, conversation);
         let check = is_root && (agent.answer_schema.is_some() || !agent.harness.hooks.is_empty());
         Ok(Outcome::Replied(Replied { head, reply: reply.record, tokens, spent, calls, refusal, check }))
@@ -83,6 +85,17 @@ impl Executor {
         }
     }
 
+    /// What a request of about `input_tokens` cost. A budget must bind even if the provider reports no usage.
+    pub(super) fn spent(&self, context: &Context, reply: &Reply, input_tokens: u64) -> Spent {
+        let (agent, mut usage) = (&self.scope.agent, reply.usage);
+        if usage.total() == 0 && matches!(agent.plan(), Plan { tokens: Some(_), .. } | Plan { nano_usd: Some(_), .. }) {
+            usage = Usage::new(input_tokens, text::tokens(bytes_of(reply)));
+            self.estimating
+                .call_once(|| context.notice("the model reports no usage, so tokens and cost are estimates"));
+        }
+        Price::of(agent.price.as_ref(), usage)
+    }
+
     fn model_failure(&self, error: &ModelError) -> Outcome {
         let retry_after_millis = error.retry_after.map(|wait| u64::try_from(wait.as_millis()).unwrap_or(u64::MAX));
         let fault = match error.kind {
@@ -103,7 +116,7 @@ impl Executor {
         reply.opaque.iter_mut().for_each(|opaque| secrets.scrub_json(opaque));
         let mut ids = lock(&self.ids);
         for call in &mut reply.calls {
-            secrets.scrub(&mut call.arguments);
+            secrets.scrub_written_json(&mut call.arguments);
             secrets.scrub(&mut call.tool);
             let plain = call.id.len() <= LONGEST_ID && call.id.bytes().all(|byte| byte.is_ascii_graphic());
             if !plain || call.id == "null" {
@@ -134,9 +147,12 @@ fn show(context: &Context, reasoning: bool, text: String) {
     }
 }
 
+fn bytes_of(reply: &Reply) -> usize {
+    reply.text.len() + reply.reasoning.len() + reply.calls.iter().map(|call| call.arguments.len()).sum::<usize>()
+}
+
 fn check_size(reply: &Reply) -> Result<()> {
-    let arguments: usize = reply.calls.iter().map(|call| call.arguments.len()).sum();
-    if reply.text.len() + reply.reasoning.len() + arguments > size::REPLY {
+    if bytes_of(reply) > size::REPLY {
         return Err(Error::failed(format!("the model's reply is over the limit of {}", size::describe(size::REPLY))));
     }
     if reply.calls.len() > MOST_CALLS {

@@ -11,7 +11,7 @@ use super::conversation::Conversation;
 use super::{Executor, ask, call_ids};
 use crate::records::{Author, Entry, Floor, Link};
 use crate::tools::read_output;
-use crate::{Context, Price, Result, text};
+use crate::{Context, Result, text};
 
 const INSTRUCTIONS: &str = "You sum up the earlier part of an agent's work, so that it can go on without it. \
     Keep what the user asked for and forbade, what was done and found, exact names, paths, numbers and errors, \
@@ -96,7 +96,7 @@ impl Executor {
         let mut request = Request::new(context.session(), &messages, &mut cache);
         request.instructions = INSTRUCTIONS;
         Ok(self.request(context, request, false).await?.map(|reply| {
-            let spent = Price::of(self.scope.agent.price.as_ref(), reply.usage);
+            let spent = self.spent(context, &reply, text::tokens(work.len()));
             let summary = context.redact(reply.text.trim());
             let summary =
                 if summary.is_empty() { "(The model gave none.)".into() } else { text::clip(&summary, bytes) };
@@ -153,7 +153,7 @@ fn latest_steps(items: &[Item], room: u64, is_fixed: impl Fn(&Item) -> bool) -> 
             continue;
         }
         // The last step stays even if its results must be cut for it.
-        if tokens > room * 3 / 10 && (has_reply || uncuttable > room / 2) {
+        if tokens > room.saturating_mul(3) / 10 && (has_reply || uncuttable > room / 2) {
             break;
         }
         start = at;

@@ -12,7 +12,7 @@ mod toolbox;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 use hame_core::machine::{Fault, Outcome, Work};
@@ -54,6 +54,8 @@ pub struct Executor {
     ids: Mutex<CallIds>,
     /// What the agent's function gave for this prompt.
     instructions: Mutex<Option<Arc<str>>>,
+    /// The notice that usage is estimated.
+    estimating: Once,
 }
 
 /// What every [`Context`] of one session shares.
@@ -73,7 +75,7 @@ impl Executor {
         let Seat { session, context, deps, records, folder, snapshots } = seat;
         let (sandboxes, toolbox, conversations, ids, instructions) = Default::default();
         let scope = Scope { agent: agent.assembly()?, session, context, deps, records, sandboxes, folder, toolbox };
-        Ok(Self { scope: Arc::new(scope), snapshots, conversations, ids, instructions })
+        Ok(Self { scope: Arc::new(scope), snapshots, conversations, ids, instructions, estimating: Once::new() })
     }
 
     pub fn records(&self) -> &Arc<Records> {

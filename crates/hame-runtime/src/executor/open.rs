@@ -10,6 +10,7 @@ use hame_core::{Ref, size};
 use super::Executor;
 use crate::hooks::Hooks;
 use crate::records::Entry;
+use crate::text::decode;
 use crate::{Context, Error, Result, lock};
 
 const BRIEFING: &str = "AGENTS.md";
@@ -41,7 +42,7 @@ async fn read_briefing(context: &Context) -> Result<String> {
                 context.notice(format!("only the first {} of {BRIEFING} are used", size::describe(LONGEST_BRIEFING)));
                 bytes.truncate(LONGEST_BRIEFING);
             }
-            Ok(decode(&bytes).replace("\r\n", "\n"))
+            Ok(decode(&bytes))
         }
         Err(error) => {
             if error.kind() != ErrorKind::NotFound {
@@ -50,8 +51,4 @@ async fn read_briefing(context: &Context) -> Result<String> {
             Ok(String::new())
         }
     }
-}
-
-fn decode(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').into()
 }

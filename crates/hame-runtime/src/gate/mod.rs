@@ -26,6 +26,8 @@ use result::Passage;
 
 const NAMES_LISTED: usize = 30;
 const LONGEST_PREVIEW: usize = 200_000;
+/// Arguments are stored inside other records, and the JSON reader refuses what nests 128 deep.
+const DEEPEST_ARGUMENTS: usize = 100;
 
 /// Why a call goes no further.
 enum Stopped {
@@ -122,6 +124,10 @@ async fn final_call(
     if shown.is_none() {
         Hooks(context).pre_tool_call(&mut call).await.map_err(Stopped::Blocked)?;
     }
+    if nests_deeper(&call.arguments, DEEPEST_ARGUMENTS) {
+        let problem = format!("the arguments nest deeper than the limit of {DEEPEST_ARGUMENTS}. Nothing ran.");
+        return Err(Stopped::Invalid(problem));
+    }
     let unusable =
         |why| Stopped::Blocked(format!("its arguments cannot be checked, since its schema is invalid: {why}"));
     let schema = tool.schema().map_err(unusable)?;
@@ -149,6 +155,14 @@ fn parse(arguments: &str) -> Result<Value, Stopped> {
         },
     };
     Err(Stopped::Invalid(format!("the arguments {problem}. Nothing ran.")))
+}
+
+fn nests_deeper(value: &Value, levels: usize) -> bool {
+    match value {
+        Value::Array(items) => levels == 0 || items.iter().any(|item| nests_deeper(item, levels - 1)),
+        Value::Object(fields) => levels == 0 || fields.values().any(|field| nests_deeper(field, levels - 1)),
+        _ => false,
+    }
 }
 
 async fn park(context: &Context, tool: &Tool, arguments: Value, judgement: Judgement, digest: String) -> Outcome {

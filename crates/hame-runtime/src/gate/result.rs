@@ -7,6 +7,7 @@ use hame_core::message::{Call, CallStatus, Message, ToolResult};
 use hame_core::size;
 
 use super::Stopped;
+use crate::executor::arguments_of;
 use crate::hooks::Hooks;
 use crate::records::{CallRecord, Entry};
 use crate::tools::read_output;
@@ -29,7 +30,10 @@ pub(super) struct Passage {
 
 impl Passage {
     pub fn new(call: &Call) -> Self {
-        let (digest, began) = (crate::digest(&[&call.tool, &call.arguments]), Instant::now());
+        // A call is the same whatever the order and the spacing of its arguments.
+        let mut arguments = arguments_of(call);
+        arguments.sort_all_objects();
+        let (digest, began) = (crate::digest(&[&call.tool, &arguments.to_string()]), Instant::now());
         Self {
             call: call.id.clone(),
             tool: call.tool.clone(),

@@ -29,7 +29,8 @@ pub(super) fn tool() -> Tool {
 
 async fn read(context: Context, arguments: Value) -> anyhow::Result<String> {
     let call = arguments["call"].as_str().unwrap_or_default();
-    let whole = find(&context, call).await?.with_context(|| format!("no earlier call has the id {call:?}"))?;
+    let unknown = || format!("no earlier call has the id {call:?}; use the id in the line that marks the cut");
+    let whole = find(&context, call).await?.with_context(unknown)?;
     let offset = arguments["offset"].as_f64().unwrap_or(0.0) as usize;
     ensure!(offset <= whole.len(), "the result has only {} bytes", whole.len());
     let page = context.scope.agent.limits.tool_output_bytes.saturating_sub(FOOTER).max(4);

@@ -8,6 +8,7 @@ mod formats;
 mod function_tools;
 mod hooks;
 mod mcp;
+mod odd_input;
 mod rewind;
 mod scripts;
 mod sessions;
