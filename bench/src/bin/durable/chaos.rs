@@ -18,6 +18,8 @@ const SESSIONS: usize = 100;
 const STEPS: usize = 10;
 const WORKERS: usize = 3;
 const BETWEEN_KILLS: Duration = Duration::from_secs(4);
+/// On a busy machine, a fleet whose workers never live to finish a step would prove nothing.
+const EFFECTS_BETWEEN_KILLS: usize = 20;
 const KILLS_BEFORE_RESTART: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(900);
 
@@ -37,20 +39,23 @@ pub async fn run(mut server: Temporal) -> Result<()> {
         runs.spawn(session.run("go"));
         sessions.push(session);
     }
-    let mut kills = 0;
+    let (mut kills, mut at_last_kill) = (0, 0);
     while !runs.is_empty() {
         ensure!(began.elapsed() < PATIENCE, "{} sessions never finished", runs.len());
         tokio::time::sleep(BETWEEN_KILLS).await;
-        workers[kills % WORKERS] = worker(&root, &address)?;
-        kills += 1;
-        if kills == KILLS_BEFORE_RESTART {
-            ensure!(runs.len() > SESSIONS / 10, "the sessions ended before the server was restarted");
-            tokio::task::block_in_place(|| server.restart());
-        }
         while let Some(result) = runs.try_join_next() {
             ensure!(result??.answer == "Done.");
         }
+        let effects = fs::read_to_string(root.join("ledger/lines")).unwrap_or_default().lines().count();
+        if effects >= at_last_kill + EFFECTS_BETWEEN_KILLS {
+            workers[kills % WORKERS] = worker(&root, &address)?;
+            (kills, at_last_kill) = (kills + 1, effects);
+            if kills == KILLS_BEFORE_RESTART {
+                tokio::task::block_in_place(|| server.restart());
+            }
+        }
     }
+    ensure!(kills > KILLS_BEFORE_RESTART, "the sessions ended before the server was restarted");
     let time = began.elapsed().as_secs_f64();
 
     let ledger = fs::read_to_string(root.join("ledger/lines"))?;
@@ -85,7 +90,7 @@ fn configure(root: &Path) -> Result<()> {
 
 fn worker(root: &Path, address: &str) -> Result<Running> {
     let mut command = Command::new(std::env::current_exe()?.with_file_name("hame"));
-    command.args(["worker", "--config", "agent.toml"]).current_dir(root).stderr(Stdio::null());
+    command.args(["worker", "--config", "agent.toml", "--max-sessions", "16"]).current_dir(root).stderr(Stdio::null());
     command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").env("TEMPORAL_ADDRESS", address);
     command
         .envs([("HOME", "home"), ("HAME_STORE", "store"), ("TMPDIR", "tmp")].map(|(key, name)| (key, root.join(name))));

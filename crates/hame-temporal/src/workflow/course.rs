@@ -131,7 +131,7 @@ impl Course {
     /// `idle` says that no activity is in flight, and `long` that the run's history should end.
     pub fn due(&mut self, idle: bool, long: bool) -> Due {
         if idle && self.lease.take_if(|lease| lease.hold == Hold::Lost).is_some() {
-            (self.moved, self.losses) = (Some(Move::Lost), self.losses + 1);
+            self.moved = Some(Move::Lost);
         }
         let (running, long) = (self.machine.is_running(), long && self.stirred);
         match self.lease.clone() {
@@ -195,9 +195,12 @@ impl Course {
             }
             (Task::Perform { ticket, work, .. }, ending) => {
                 let is_draining = matches!(ending, Ending::Reported(Report::Declined));
+                let had_begun = matches!(ending, Ending::Vanished);
+                // Only a worker that died at this work may have died of it, and each counts once.
+                self.losses += u32::from(had_begun && self.queued.iter().all(|(_, work)| work.is_some()));
                 self.loosen(if is_draining { Hold::Ending } else { Hold::Lost });
                 self.moved = Some(Move::Drained);
-                self.queued.push((ticket, (!matches!(ending, Ending::Vanished)).then_some(*work)));
+                self.queued.push((ticket, (!had_begun).then_some(*work)));
             }
             (Task::Release { .. }, Ending::Reported(Report::Released { files, .. })) => {
                 (self.lease, self.files) = (None, files.or(self.files.take()));
