@@ -34,7 +34,7 @@ impl Secrets {
         values.sort_by_key(|value| std::cmp::Reverse(value.len()));
     }
 
-    fn values(&self) -> RwLockReadGuard<'_, Vec<String>> {
+    pub fn values(&self) -> RwLockReadGuard<'_, Vec<String>> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -39,6 +39,7 @@ impl Sandbox for ContainerSandbox {
     }
 
     fn traits(&self) -> Traits {
-        self.settings.traits()
+        // It may install into the container, which does not last.
+        Traits { setup_lasts: false, ..self.settings.traits() }
     }
 }

@@ -86,6 +86,8 @@ pub struct Traits {
     pub setup: Option<String>,
     /// How long `setup` may take. The default is 900 seconds.
     pub setup_time: Option<Duration>,
+    /// Whether what `setup` does stays in the workspace, so that a session's next sandbox there need not run it again.
+    pub setup_lasts: bool,
     /// Paths and globs that no tool may read, which snapshots skip too. A relative one starts at the workspace, and a
     /// glob with no `/` matches at any depth.
     pub hidden: Vec<PathBuf>,

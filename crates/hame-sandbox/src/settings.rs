@@ -40,6 +40,7 @@ impl Settings {
             unconfined: false,
             setup: self.setup.clone(),
             setup_time: self.setup_time,
+            setup_lasts: true,
             hidden: self.hide.iter().map(|path| outside.expand(path)).collect(),
             secrets: self.grants.secrets.keys().cloned().collect(),
         }

@@ -4,11 +4,14 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 const MB: u64 = 1 << 20;
+/// A shorter value may be a stand-in such as `not-needed`, and no file should be lost for holding that.
+const SHORTEST_SECRET: usize = 16;
 
 /// What [`take`](crate::take) stores and what it skips.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Options {
     pub(crate) hidden: Vec<PathBuf>,
+    pub(crate) secrets: Vec<String>,
     pub(crate) git: bool,
     pub(crate) ignored_bytes: u64,
     pub(crate) file_bytes: u64,
@@ -22,6 +25,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             hidden: Vec::new(),
+            secrets: Vec::new(),
             git: false,
             ignored_bytes: 0,
             file_bytes: 100 * MB,
@@ -42,6 +46,12 @@ impl Options {
     /// any depth.
     pub fn hide(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         self.hidden.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    /// Never stores a file that holds one of these values.
+    pub fn secrets(mut self, values: impl IntoIterator<Item = String>) -> Self {
+        self.secrets.extend(values.into_iter().filter(|value| value.len() >= SHORTEST_SECRET));
         self
     }
 

@@ -36,7 +36,8 @@ pub fn take(store: &dyn Store, folder: &Path, options: &Options) -> Result<Id> {
     }
 
     let (root, upload) = (Root::open(&root)?, Upload::new(store));
-    let mut recorder = Recorder { root, upload, started, old, new: Known::default(), settled: true };
+    let secrets = &options.secrets;
+    let mut recorder = Recorder { root, upload, secrets, started, old, new: Known::default(), settled: true };
     let snapshot = recorder.folder(Path::new(""), found.entries)?;
     recorder.upload.flush()?;
     if let Some(cache) = cache {
@@ -50,6 +51,7 @@ pub fn take(store: &dyn Store, folder: &Path, options: &Options) -> Result<Id> {
 struct Recorder<'a> {
     root: Root,
     upload: Upload<'a>,
+    secrets: &'a [String],
     started: Duration,
     old: Known,
     new: Known,
@@ -98,9 +100,12 @@ impl Recorder<'_> {
             Ok(file) => file,
             Err(error) => return scan::unreadable(error, path, status.trace()),
         };
-        let mut content = Content::default();
+        let (mut content, mut seam) = (Content::default(), Vec::new());
         for chunk in disk::chunks(file, status.size) {
             let Ok(bytes) = chunk else { return Ok(Some(Node::Skipped(Reason::Unreadable, status.trace()))) };
+            if holds_secret(self.secrets, &mut seam, &bytes) {
+                return Ok(Some(Node::Skipped(Reason::Secret, status.trace())));
+            }
             let id = Id::of(&bytes);
             content.size += bytes.len() as u64;
             content.chunks.push(id);
@@ -108,6 +113,16 @@ impl Recorder<'_> {
         }
         Ok(Some(Node::File { mode: status.mode, content }))
     }
+}
+
+/// Whether a secret ends in `chunk`. `seam` carries the end of one chunk to the next.
+fn holds_secret(secrets: &[String], seam: &mut Vec<u8>, chunk: &[u8]) -> bool {
+    let reach = secrets.iter().map(String::len).max().unwrap_or(0).min(chunk.len());
+    seam.extend(&chunk[..reach]);
+    let holds = |bytes: &[u8]| secrets.iter().any(|secret| memchr::memmem::find(bytes, secret.as_bytes()).is_some());
+    let found = holds(seam) || holds(chunk);
+    *seam = chunk[chunk.len() - reach..].into();
+    found
 }
 
 fn key(path: &Path, status: &Status) -> Key {
@@ -128,6 +143,16 @@ fn racy(status: &Status, started: Duration) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_secret_is_found_wherever_the_chunks_part() {
+        let (secrets, text) = (["0123456789".to_owned()], b"some text, then 0123456789, then more");
+        for at in 10..text.len() {
+            let mut seam = Vec::new();
+            assert!([&text[..at], &text[at..]].iter().any(|chunk| holds_secret(&secrets, &mut seam, chunk)), "{at}");
+        }
+        assert!(!holds_secret(&secrets, &mut Vec::new(), b"012345678 9"));
+    }
 
     #[test]
     fn a_file_changed_within_a_tick_of_the_scan_is_not_trusted() {

@@ -47,10 +47,12 @@ pub enum Reason {
     TooDeep = 6,
     /// It changed after the moment that the snapshot stands for.
     Later = 7,
+    /// It holds the value of a secret.
+    Secret = 8,
 }
 
 impl Reason {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Ignored,
         Self::Hidden,
         Self::Oversized,
@@ -59,6 +61,7 @@ impl Reason {
         Self::Unreadable,
         Self::TooDeep,
         Self::Later,
+        Self::Secret,
     ];
 }
 
@@ -73,6 +76,7 @@ impl fmt::Display for Reason {
             Self::Unreadable => "unreadable",
             Self::TooDeep => "nested too deeply",
             Self::Later => "changed later",
+            Self::Secret => "holds a secret",
         })
     }
 }

@@ -178,6 +178,23 @@ impl Executor {
         self.scope.folder()
     }
 
+    /// The values that no snapshot may hold.
+    pub fn secrets(&self) -> Vec<String> {
+        self.scope.agent.secrets.values().clone()
+    }
+
+    /// What names the `setup` that has run, if its work outlasts this executor.
+    pub(crate) fn lasting_setup(&self) -> Option<u64> {
+        self.scope.sandboxes.is_set_up().then(|| sandboxes::setup_digest(&self.scope))?
+    }
+
+    /// Skips `setup` if it is the one that [`lasting_setup`](Self::lasting_setup) named in an earlier process.
+    pub(crate) fn recall_setup(&self, earlier: Option<u64>) {
+        if earlier.is_some() && earlier == sandboxes::setup_digest(&self.scope) {
+            self.scope.sandboxes.skip_setup();
+        }
+    }
+
     /// What no snapshot may hold.
     pub fn hidden(&self) -> Vec<PathBuf> {
         self.scope.hidden()

@@ -34,6 +34,14 @@ impl Sandboxes {
         Ok(workspace)
     }
 
+    pub fn is_set_up(&self) -> bool {
+        self.set_up.initialized()
+    }
+
+    pub fn skip_setup(&self) {
+        let _ = self.set_up.set(());
+    }
+
     /// The sandbox of the tools that have these grants.
     pub async fn granted(&self, context: &Context, grants: &Grants) -> Result<Arc<dyn Workspace>> {
         let mut granted = self.granted.lock().await;
@@ -79,6 +87,12 @@ fn named_files(demands: &Demands, workspace: Option<&Path>) -> Vec<PathBuf> {
         folders.iter().map(move |folder| folder.join(word))
     });
     paths.filter(|path| path.is_file()).filter_map(|path| std::path::absolute(path).ok()).collect()
+}
+
+/// Of the `setup` line and its folder, if there is one whose work outlasts the sandbox.
+pub(super) fn setup_digest(scope: &super::Scope) -> Option<u64> {
+    let line = scope.agent.sandbox.as_ref().filter(|traits| traits.setup_lasts)?.setup.as_deref()?;
+    Some(crate::digest(&[line, &scope.folder()?.to_string_lossy()]))
 }
 
 async fn set_up(context: &Context, workspace: &dyn Workspace) -> Result<()> {

@@ -15,7 +15,7 @@ use crate::assembly::Assembly;
 use crate::event::Events;
 use crate::executor::{Executor, event_of, pending_calls, result_of};
 use crate::records::{JournalEntry, now_millis};
-use crate::store::{Claim, busy};
+use crate::store::{Claim, Header, busy};
 use crate::{Error, Result, RunResult, Status};
 
 const TITLE_CHARS: usize = 80;
@@ -128,8 +128,10 @@ impl Runner {
         if workspace.is_some() {
             let hidden = self.executor.hidden().iter().map(|path| path.to_string_lossy().into_owned()).collect();
             let header = &mut self.claim.row.header;
-            self.header_changed |= (&header.workspace, &header.hidden) != (&workspace, &hidden);
-            (header.workspace, header.hidden) = (workspace, hidden);
+            let secrets = self.agent.secret_variables.clone();
+            let now = Header { workspace, hidden, secrets, ..header.clone() };
+            self.header_changed |= std::mem::replace(header, now) != *header;
+            self.executor.recall_setup(header.set_up);
         }
         match start {
             Start::Resume => self.feed(Input::Resume { plan }).await,
@@ -266,6 +268,9 @@ impl Runner {
         });
         self.acting = starting.or(self.acting).filter(|_| state.machine.open_span().is_some());
         state.alive_until = alive_until(now, self.acting);
+        if let Some(set_up) = self.executor.lasting_setup() {
+            self.header_changed |= self.claim.row.header.set_up.replace(set_up) != Some(set_up);
+        }
         let irreversible =
             |effect: &Effect| matches!(effect, Effect::Start(_, Work::Call(call)) if call.risk > Risk::Write);
         self.claim.commit(records, std::mem::take(&mut self.header_changed), effects.iter().any(irreversible)).await?;

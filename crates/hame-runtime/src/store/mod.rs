@@ -78,6 +78,10 @@ pub struct Header {
     pub workspace: Option<String>,
     /// What its snapshots leave out, for one that must be taken without its agent.
     pub hidden: Vec<String>,
+    /// The variables whose values its snapshots leave out, for the same purpose.
+    pub secrets: Vec<String>,
+    /// The digest of the `setup` that has run, and of the folder in which it did.
+    pub set_up: Option<u64>,
     pub origin: Value,
 }
 

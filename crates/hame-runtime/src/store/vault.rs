@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use hame_snapshot::{Id, Live, LocalStore, Options};
 
 use super::{Rewind, Row, SkippedFile, State, Store};
+use crate::redact::Secrets;
 use crate::snapshots::Snapshots;
 use crate::{Context, Error, Result};
 
@@ -27,7 +28,8 @@ struct Taker {
 #[async_trait]
 impl Snapshots for Taker {
     async fn take(&self, context: &Context, folder: &Path, hidden: &[PathBuf]) -> Result<Option<String>> {
-        match self.vault.take(self.key, folder, Options::new().hide(hidden)).await? {
+        let secrets = context.scope.agent.secrets.values().clone();
+        match self.vault.take(self.key, folder, Options::new().hide(hidden).secrets(secrets)).await? {
             Err(error @ hame_snapshot::Error::TooBig(_)) => {
                 context.notice(format!("rewind will not restore this turn's files: {error}"));
                 Ok(None)
@@ -82,7 +84,8 @@ impl Vault {
     /// A snapshot of a session's workspace without the help of its agent: as it is, or as it was at `until`.
     pub async fn take_for(self: &Arc<Self>, row: &Row, until: Option<u64>) -> Result<Option<String>> {
         let Some(folder) = &row.header.workspace else { return Ok(None) };
-        let mut options = Options::new().hide(&row.header.hidden);
+        let secrets = Secrets::from_variables(&row.header.secrets).values().clone();
+        let mut options = Options::new().hide(&row.header.hidden).secrets(secrets);
         if let Some(millis) = until {
             options = options.until(SystemTime::UNIX_EPOCH + Duration::from_millis(millis));
         }

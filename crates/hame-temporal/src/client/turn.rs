@@ -148,7 +148,8 @@ impl Turn<'_> {
         let executor = self.executor()?;
         let Some(folder) = executor.folder() else { return Ok(None) };
         let files = Files::new(&session.0.cluster.store);
-        let snapshot = files.take(folder.into(), Options::new().hide(executor.hidden())).await?;
+        let snapshot =
+            files.take(folder.into(), Options::new().hide(executor.hidden()).secrets(executor.secrets())).await?;
         let matters = |reason| !matches!(reason, Reason::Ignored | Reason::Hidden | Reason::Special);
         files.left_out(&snapshot, matters).await?.into_iter().for_each(|left_out| self.watch.tell(left_out));
         Ok(Some(snapshot))

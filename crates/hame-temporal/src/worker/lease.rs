@@ -45,7 +45,7 @@ struct PrivateCopy {
     /// It holds the workspace, and the stat cache beside it.
     folder: PathBuf,
     files: Files,
-    hidden: Vec<PathBuf>,
+    options: Options,
     /// How many snapshots have been taken. They are taken one at a time, so a later one holds all of an earlier one.
     taken: tokio::sync::Mutex<u64>,
 }
@@ -66,7 +66,8 @@ impl Lease {
         let (records, folder) = (Arc::clone(&writer.records), own.as_ref().map(|own| own.join("workspace")));
         let seat = Seat { session: session.into(), context, deps, records, folder, snapshots: None };
         let executor = Executor::new(&worker.agent, seat)?;
-        let (files, hidden, taken) = (Files::new(&store), executor.hidden(), Default::default());
+        let options = Options::new().hide(executor.hidden()).secrets(executor.secrets());
+        let (files, taken) = (Files::new(&store), Default::default());
         Ok(Self {
             session: session.into(),
             writer,
@@ -74,7 +75,7 @@ impl Lease {
             ended: CancellationToken::new(),
             used: Mutex::new(Instant::now()),
             store,
-            copy: own.map(|folder| PrivateCopy { folder, files, hidden, taken }),
+            copy: own.map(|folder| PrivateCopy { folder, files, options, taken }),
             _place: place,
         })
     }
@@ -156,7 +157,7 @@ impl Lease {
     async fn snapshot(&self, ignored_bytes: u64, events: &Events) -> Result<Option<(u64, String)>> {
         let Some(copy) = &self.copy else { return Ok(None) };
         let mut taken = copy.taken.lock().await;
-        let options = Options::new().hide(&copy.hidden).with_ignored(ignored_bytes).cache(copy.folder.join("cache"));
+        let options = copy.options.clone().with_ignored(ignored_bytes).cache(copy.folder.join("cache"));
         match patiently(|| copy.files.take(copy.workspace(), options.clone())).await {
             Ok(files) => {
                 *taken += 1;

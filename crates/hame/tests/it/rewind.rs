@@ -183,3 +183,22 @@ async fn a_store_in_memory_takes_back_the_words_and_admits_that_the_files_stay()
     assert!(desk.session.rewind().await.unwrap().unrecorded && desk.read("a").is_some());
     assert!(desk.session.messages().await.unwrap().is_empty());
 }
+
+#[tokio::test]
+async fn a_file_that_holds_a_known_secret_is_in_no_snapshot_and_setup_runs_once_in_a_session() {
+    let top = TempDir::new().unwrap();
+    let (work, copy) = (top.path().join("work"), top.path().join("copy"));
+    fs::create_dir(&work).unwrap();
+    // Cargo sets this variable for tests, and setting another would race with other threads.
+    fs::write(work.join(".env"), concat!("KEY=", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let harness =
+        Harness::new().sandbox(LocalSandbox::new(&work).setup("echo ran >> log")).secret("CARGO_MANIFEST_DIR");
+    let (agent, _) = agent(harness, [turn("true"), turn("true")].concat());
+    let agent = agent.store(Store::open(top.path().join("state")).unwrap());
+    for _ in 0..2 {
+        agent.session().id("s").open().await.unwrap().run("go").await.unwrap();
+    }
+    let skipped = agent.session().id("s").open().await.unwrap().write_files(&copy).await.unwrap();
+    assert_eq!((skipped[0].reason.as_str(), copy.join(".env").exists()), ("holds a secret", false));
+    assert_eq!(fs::read_to_string(copy.join("log")).unwrap(), "ran\n");
+}
