@@ -39,7 +39,7 @@ impl Assembly {
         let harness = &definition.harness;
         definition.limits.check(definition.price.as_ref())?;
         let sandbox = harness.sandbox.as_ref().map(|sandbox| sandbox.traits());
-        let mut tools = tools::builtins(sandbox.as_ref());
+        let mut tools = tools::builtins(harness);
         tools.extend(harness.tools.iter().cloned());
         check_tools(definition, &tools)?;
 

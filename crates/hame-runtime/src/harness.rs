@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use hame_core::Verdict;
 use hame_core::rules::Permissions;
-use hame_sandbox::Sandbox;
+use hame_sandbox::{Sandbox, Traits};
 
 use crate::call_context::Deps;
 use crate::source::ToolSource;
@@ -32,6 +32,18 @@ pub struct Harness {
     pub(crate) mcps: crate::mcp::Mcps,
     #[cfg(feature = "skills")]
     pub(crate) skills: Vec<crate::Skill>,
+    pub(crate) linked: Linked,
+}
+
+pub(crate) type MakeSource = fn(&Harness) -> Arc<dyn ToolSource>;
+
+/// The code behind three slots. Only the method that fills a slot names its code, so a program that never calls that
+/// method does not link it, and starts sooner.
+#[derive(Clone, Default)]
+pub(crate) struct Linked {
+    pub sandbox_tools: Option<fn(&Traits) -> Vec<Tool>>,
+    pub skills: Option<MakeSource>,
+    pub mcp: Option<MakeSource>,
 }
 
 impl Harness {
@@ -43,6 +55,7 @@ impl Harness {
     /// Sets the sandbox, which brings the shell and the file tools.
     pub fn sandbox(mut self, sandbox: impl Sandbox) -> Self {
         self.sandbox = Some(Arc::new(sandbox));
+        self.linked.sandbox_tools = crate::tools::SANDBOX_TOOLS;
         self
     }
 
@@ -108,14 +121,7 @@ impl Harness {
 
     /// The sources of its other tools. Called once for each agent.
     pub(crate) fn sources(&self) -> Vec<Arc<dyn ToolSource>> {
-        let sources = [
-            #[cfg(feature = "skills")]
-            crate::skills::source(&self.skills),
-            #[cfg(feature = "mcp")]
-            self.mcps.source(),
-            None,
-        ];
-        sources.into_iter().flatten().collect()
+        [self.linked.skills, self.linked.mcp].into_iter().flatten().map(|source| source(self)).collect()
     }
 }
 

@@ -18,7 +18,7 @@ impl Config {
     /// The harness. The files that define it are read-only in its sandbox.
     pub fn harness(&self) -> Result<Harness> {
         let mut harness = self.add_sources(self.add_sandbox(Harness::new())?)?.permissions(self.permissions()?);
-        let built_in = crate::tools::builtins(harness.sandbox.as_ref().map(|sandbox| sandbox.traits()).as_ref());
+        let built_in = crate::tools::builtins(&harness);
         for (name, keys) in &self.keys.tools {
             self.tool_name(&["tools", name], name, &built_in)?;
             harness = harness.tool(self.tool(name, keys)?);

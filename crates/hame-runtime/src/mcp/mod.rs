@@ -30,6 +30,7 @@ impl Harness {
     /// Adds an MCP server, whose tools are named `NAME__TOOL`.
     pub fn mcp(mut self, name: impl Into<String>, server: impl Into<Mcp>) -> Self {
         self.mcps.servers.push((name.into(), server.into().0));
+        self.linked.mcp = Some(source);
         self
     }
 
@@ -37,6 +38,7 @@ impl Harness {
     pub fn connector(mut self, connector: impl Into<Connector>) -> Self {
         let connector = connector.into();
         self.mcps.servers.push((connector.name.clone(), Kind::Connector(connector)));
+        self.linked.mcp = Some(source);
         self
     }
 }
@@ -68,12 +70,12 @@ impl Mcps {
     pub fn names(&self) -> Vec<&str> {
         self.servers.iter().map(|(name, _)| name.as_str()).collect()
     }
+}
 
-    /// All servers are one source, since `find_tools` counts and ranks across them.
-    pub fn source(&self) -> Option<Arc<dyn ToolSource>> {
-        let servers: Vec<_> = self.servers.iter().map(|(name, kind)| Arc::new(Server::new(name, kind))).collect();
-        (!servers.is_empty()).then(|| Arc::new(Source { servers, accepted: self.accepted.clone() }) as _)
-    }
+/// All servers are one source, since `find_tools` counts and ranks across them.
+fn source(Harness { mcps, .. }: &Harness) -> Arc<dyn ToolSource> {
+    let servers = mcps.servers.iter().map(|(name, kind)| Arc::new(Server::new(name, kind))).collect();
+    Arc::new(Source { servers, accepted: mcps.accepted.clone() })
 }
 
 struct Source {

@@ -49,12 +49,13 @@ impl Harness {
     /// Adds a skill, or a folder of skills. Of two with one name, the first is kept.
     pub fn skill(mut self, skill: Skill) -> Self {
         self.skills.push(skill);
+        self.linked.skills = Some(source);
         self
     }
 }
 
-pub(crate) fn source(skills: &[Skill]) -> Option<Arc<dyn ToolSource>> {
-    (!skills.is_empty()).then(|| Arc::new(Source { skills: skills.to_vec(), catalog: OnceCell::new() }) as _)
+fn source(harness: &Harness) -> Arc<dyn ToolSource> {
+    Arc::new(Source { skills: harness.skills.clone(), catalog: OnceCell::new() })
 }
 
 struct Source {

@@ -89,6 +89,8 @@ fn is_sound(connection: &Connection) -> rusqlite::Result<bool> {
 }
 
 fn create(connection: &mut Connection) -> rusqlite::Result<()> {
+    // An empty store has nothing to lose, so it is flushed once, by the checkpoint, and not after each statement.
+    connection.pragma_update(None, "synchronous", "OFF")?;
     connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
     connection.pragma_update(None, "journal_mode", "WAL")?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -97,7 +99,9 @@ fn create(connection: &mut Connection) -> rusqlite::Result<()> {
         transaction.pragma_update(None, "application_id", APPLICATION)?;
         transaction.pragma_update(None, "user_version", FORMAT)?;
     }
-    transaction.commit()
+    transaction.commit()?;
+    connection.pragma_update(None, "synchronous", "NORMAL")?;
+    connection.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(()))
 }
 
 /// The error for a person, with its remedy.

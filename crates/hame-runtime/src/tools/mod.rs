@@ -9,15 +9,15 @@ use hame_sandbox::Traits;
 
 pub use command::CommandTool;
 
-use crate::Tool;
+use crate::{Harness, Tool};
 
-/// The built-in tools of a harness with this sandbox, or with none.
-pub(crate) fn builtins(sandbox: Option<&Traits>) -> Vec<Tool> {
-    let mut tools = match sandbox {
-        #[cfg(feature = "sandbox")]
-        Some(sandbox) => builtin::offered(sandbox),
-        _ => Vec::new(),
-    };
-    tools.push(read_output::tool());
-    tools
+pub(crate) const SANDBOX_TOOLS: Option<fn(&Traits) -> Vec<Tool>> = cfg_select! {
+    feature = "sandbox" => Some(builtin::offered),
+    _ => None,
+};
+
+/// The built-in tools of a harness.
+pub(crate) fn builtins(harness: &Harness) -> Vec<Tool> {
+    let of_sandbox = harness.linked.sandbox_tools.zip(harness.sandbox.as_ref());
+    of_sandbox.into_iter().flat_map(|(tools, sandbox)| tools(&sandbox.traits())).chain([read_output::tool()]).collect()
 }
