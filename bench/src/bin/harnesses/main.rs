@@ -102,6 +102,17 @@ fn main() -> Result<()> {
 
 /// Each subject's median cost. They take turns, so that the machine's moods fall on all of them.
 fn compare(subjects: &[&Subject], workload: &Workload, runs: usize) -> Result<Vec<Cost>> {
+    let mut costs = vec![Vec::new(); subjects.len()];
+    for _ in 0..runs {
+        for (subject, costs) in subjects.iter().zip(&mut costs) {
+            costs.push(run(subject, workload).with_context(|| format!("{} on {}", subject.name, workload.name))?);
+        }
+    }
+    Ok(costs.iter().map(|costs| Cost::median(costs)).collect())
+}
+
+/// Each run has a new server, since the kernel is slow to connect to a port that has thousands of closing sockets.
+fn run(subject: &Subject, workload: &Workload) -> Result<Cost> {
     // In a process of its own, since a child's peak memory starts at its parent's. It ends when its input closes.
     let mut server = Command::new(std::env::current_exe()?)
         .args(["--serve", &workload.reply_ms.to_string()])
@@ -109,26 +120,16 @@ fn compare(subjects: &[&Subject], workload: &Workload, runs: usize) -> Result<Ve
         .stdout(Stdio::piped())
         .spawn()?;
     let url = BufReader::new(server.stdout.take().context("no pipe")?).lines().next().context("no server")??;
-    let mut costs = vec![Vec::new(); subjects.len()];
-    for _ in 0..runs {
-        for (subject, costs) in subjects.iter().zip(&mut costs) {
-            costs.push(run(subject, workload, &url).with_context(|| format!("{} on {}", subject.name, workload.name))?);
-        }
-    }
-    server.wait()?;
-    Ok(costs.iter().map(|costs| Cost::median(costs)).collect())
-}
-
-fn run(subject: &Subject, workload: &Workload, url: &str) -> Result<Cost> {
     let store = tempfile::tempdir()?;
     let mut command = Command::new(&subject.command[0]);
-    command.args(&subject.command[1..]).args([url, &workload.steps.to_string(), &workload.sessions.to_string()]);
+    command.args(&subject.command[1..]).args([&url, &workload.steps.to_string(), &workload.sessions.to_string()]);
     if subject.records {
         command.env("HAME_BENCH_STORE", store.path());
     } else {
         command.env_remove("HAME_BENCH_STORE");
     }
     let (cost, output) = Cost::of(&mut command)?;
+    server.wait()?;
     let answer = format!("finished {}", workload.steps);
     let finished = output.lines().filter(|line| *line == answer).count();
     ensure!(finished == workload.sessions, "only {finished} of {} sessions finished", workload.sessions);
