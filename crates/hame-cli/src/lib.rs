@@ -5,6 +5,7 @@
 mod commands;
 mod eval;
 mod exit;
+mod figures;
 mod pages;
 mod session;
 mod setup;
@@ -12,6 +13,7 @@ mod signals;
 mod terminal;
 mod trust;
 mod turn;
+mod watcher;
 
 use std::ffi::OsString;
 

@@ -9,8 +9,8 @@ pub mod size;
 
 mod reference;
 mod risk;
-mod suggest;
+mod words;
 
 pub use reference::Ref;
 pub use risk::{Risk, Verdict};
-pub use suggest::nearest;
+pub use words::{count, did_you_mean, nearest};

@@ -47,6 +47,15 @@ pub(crate) enum ModelChoice {
     Given(Arc<dyn Model>),
 }
 
+impl ModelChoice {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Named(name) => name,
+            Self::Given(model) => model.name(),
+        }
+    }
+}
+
 impl Agent {
     /// An agent on the model of this name, such as `mistral-medium-3-5` or `anthropic/NAME`.
     /// Its definition is checked when it first runs, or by [`check`](Self::check).
@@ -198,11 +207,7 @@ impl Agent {
     #[doc(hidden)]
     pub fn outline(&self) -> (&str, Option<&Value>, &Limits) {
         let Definition { model, output_schema, limits, .. } = &*self.definition;
-        let model = match model {
-            ModelChoice::Named(name) => name,
-            ModelChoice::Given(model) => model.name(),
-        };
-        (model, output_schema.as_ref(), limits)
+        (model.name(), output_schema.as_ref(), limits)
     }
 
     pub(crate) fn assembly(&self) -> Result<Arc<Assembly>> {
@@ -216,8 +221,8 @@ impl Agent {
 
 impl fmt::Debug for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Definition { name, harness, .. }, (model, ..)) = (&*self.definition, self.outline());
-        (f.debug_struct("Agent").field("name", name).field("model", &model).field("harness", harness))
+        let Definition { name, model, harness, .. } = &*self.definition;
+        (f.debug_struct("Agent").field("name", name).field("model", &model.name()).field("harness", harness))
             .finish_non_exhaustive()
     }
 }

@@ -13,7 +13,7 @@ use crate::executor::Toolbox;
 use crate::redact::Secrets;
 use crate::schema::Schema;
 use crate::source::ToolSource;
-use crate::tool::Demands;
+use crate::tool::{Demands, is_legal_name};
 use crate::{Error, Result, Tool, tools};
 
 pub(crate) struct Assembly {
@@ -39,7 +39,7 @@ impl Assembly {
         let harness = &definition.harness;
         definition.limits.check(definition.price.as_ref())?;
         let sandbox = harness.sandbox.as_ref().map(|sandbox| sandbox.traits());
-        let mut tools = tools::builtins(harness);
+        let mut tools = tools::builtins(harness, sandbox.as_ref());
         tools.extend(harness.tools.iter().cloned());
         check_tools(definition, &tools)?;
 
@@ -121,8 +121,7 @@ fn check_tools(definition: &Definition, tools: &[Tool]) -> Result<()> {
     let names = tools.iter().map(Tool::name).chain(harness.subagents.iter().map(|subagent| subagent.name.as_str()));
     let mut seen = std::collections::HashSet::new();
     for name in names {
-        let legal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-        if !legal || !(1..=64).contains(&name.len()) {
+        if !is_legal_name(name) {
             return Err(Error::config(format!("the tool name {name:?} must be 1 to 64 letters, digits, _ or -")));
         }
         if !seen.insert(name) {

@@ -7,7 +7,6 @@ use hame_core::Ref;
 use hame_core::machine::Plan;
 use hame_sandbox::Traits;
 
-use crate::agent::ModelChoice;
 pub use crate::call_context::Deps;
 pub use crate::event::Events;
 pub use crate::executor::{Executor, Seat, event_of, pending_calls, result_of, status_of};
@@ -39,14 +38,10 @@ pub fn is_priced(agent: &Agent) -> bool {
 pub fn fingerprint(agent: &Agent) -> Result<BTreeMap<String, u64>> {
     let agent = agent.assembly()?;
     let harness = &agent.harness;
-    let model = match &agent.model {
-        ModelChoice::Named(name) => name,
-        ModelChoice::Given(model) => model.name(),
-    };
     let tools: Vec<_> = harness.tools.iter().map(|tool| (&tool.spec, tool.risk)).collect();
     let sandbox = agent.sandbox.as_ref().map(|sandbox| (sandbox.access, sandbox.unconfined, &sandbox.setup));
     let parts = [
-        ("model", format!("{:?}", (model, agent.temperature, &agent.reasoning_effort))),
+        ("model", format!("{:?}", (agent.model.name(), agent.temperature, &agent.reasoning_effort))),
         ("instructions", format!("{:?}", (&agent.instructions, agent.instructions_fn.is_some()))),
         ("output schema", serde_json::json!(agent.output_schema).to_string()),
         ("limits", format!("{:?}", agent.limits)),

@@ -7,6 +7,7 @@ mod assembly;
 mod call_context;
 #[cfg(feature = "config")]
 pub mod config;
+mod decode;
 pub mod driver;
 mod error;
 mod event;
@@ -18,6 +19,7 @@ mod hooks;
 mod limits;
 #[cfg(feature = "mcp")]
 pub mod mcp;
+mod output;
 mod program;
 mod records;
 mod redact;
@@ -37,6 +39,7 @@ mod tools;
 mod traces;
 
 use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use agent::Agent;
@@ -49,16 +52,22 @@ pub use harness::{Harness, Subagent};
 pub use history::{History, HistoryItem, RecordedCall, RecordedDecision};
 pub use hooks::{CommandHook, Flow, Hook, HookEvent};
 pub use limits::{Limits, Price};
+pub use output::{IntoOutput, Output};
 pub use session::{Decision, Difference, Replay, Run, Session, SessionBuilder};
 #[cfg(feature = "skills")]
 pub use skills::Skill;
 pub use store::{Rewind, SessionInfo, SkippedFile, Store};
-pub use tool::{IntoOutput, Output, Tool, ToolCall};
+pub use tool::{Tool, ToolCall};
 pub use tools::CommandTool;
 
 /// No lock here guards a change of several steps, so one that a panic has poisoned is still sound.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Where a path leads, or the path itself if it leads nowhere.
+fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 /// A digest that is the same in every process and release, since it is stored.

@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use hame_core::Risk;
-use hame_core::message::{Image, ToolSpec};
+use hame_core::message::ToolSpec;
 use schemars::JsonSchema;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::Context;
 use crate::schema::{self, Schema};
+use crate::{Context, IntoOutput, Output};
 
 pub(crate) type Handler = dyn Fn(Context, Value) -> BoxFuture<'static, anyhow::Result<Output>> + Send + Sync;
 /// Shows a person what a call would do, such as the diff of an edit.
@@ -156,6 +155,11 @@ impl Tool {
     }
 }
 
+/// Whether every provider takes this name: 1 to 64 letters, digits, `_` or `-`.
+pub(crate) fn is_legal_name(name: &str) -> bool {
+    (1..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+}
+
 /// `#[hame::tool]` makes a function of this shape.
 impl<F: FnOnce() -> Self> From<F> for Tool {
     fn from(make: F) -> Self {
@@ -166,62 +170,6 @@ impl<F: FnOnce() -> Self> From<F> for Tool {
 impl fmt::Debug for Tool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tool").field("name", &self.name()).field("risk", &self.risk).finish_non_exhaustive()
-    }
-}
-
-/// What a tool gives back.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Output {
-    /// The text.
-    pub text: String,
-    /// Images, which reach the model as images.
-    pub images: Vec<Image>,
-    /// Whether the tool failed. The model then sees the text after `error: `.
-    pub is_error: bool,
-    /// The deferred tools that are on offer from now on.
-    pub(crate) unlocks: Vec<String>,
-    /// It is never cut, and compaction keeps it word for word.
-    pub(crate) pinned: bool,
-}
-
-impl Output {
-    /// A result.
-    pub fn text(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
-    }
-
-    /// A failure, for the model to read.
-    pub fn error(text: impl Into<String>) -> Self {
-        Self { is_error: true, ..Self::text(text) }
-    }
-
-    /// Adds an image.
-    pub fn image(mut self, image: Image) -> Self {
-        self.images.push(image);
-        self
-    }
-}
-
-/// What a tool can return: an [`Output`], a string as it is, or anything else that serialises, as JSON.
-pub trait IntoOutput {
-    /// Converts it.
-    fn into_output(self) -> anyhow::Result<Output>;
-}
-
-impl IntoOutput for Output {
-    fn into_output(self) -> anyhow::Result<Output> {
-        Ok(self)
-    }
-}
-
-impl<T: Serialize> IntoOutput for T {
-    fn into_output(self) -> anyhow::Result<Output> {
-        Ok(Output::text(match serde_json::to_value(self)? {
-            Value::String(text) => text,
-            Value::Null => String::new(),
-            other => other.to_string(),
-        }))
     }
 }
 

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 
 use crate::host::{self, Background};
 use crate::outside::Variables;
-use crate::policy::{Cover, Guard, Layout, Policy, Programs, Region, Scope, Scratch, real};
+use crate::policy::{Cover, Guard, Layout, Policy, Programs, Region, Scope, Scratch};
 use crate::proxy::Serving;
 use crate::running::{Output, Running, program_of};
 use crate::settings::Settings;
@@ -63,11 +63,7 @@ pub(crate) fn start(settings: &Settings, needs: &Needs, program: &Path) -> Resul
     }
     let failed = |error: io::Error| SandboxError::new(error.to_string());
     let mut policy = Policy::new(settings, needs, Programs::Host)?;
-    SYSTEM_FOLDERS.split(' ').for_each(|folder| policy.layout.show_programs(Path::new(folder)));
-    if rustix::process::geteuid().is_root() {
-        policy.layout.hide_what_only_root_reads(&real(Path::new("/etc")));
-    }
-    policy.home.show_toolchains(&mut policy.layout, &policy.outside);
+    policy.show_system(SYSTEM_FOLDERS);
     let Scratch { folder, home, temporary } = policy.make_scratch()?;
     policy.layout.hollow_out();
 
@@ -170,6 +166,7 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
+    use crate::policy::real;
 
     /// Runs a command through a stand-in for `sandbox-exec` that prints the profile it was given.
     async fn profile_of(change: impl FnOnce(&mut Settings)) -> (String, String) {

@@ -9,7 +9,8 @@ use crate::terminal::approval;
 use crate::terminal::editor::{Editor, Typed};
 use crate::terminal::streams::{self, DIM, paint, tell};
 use crate::terminal::visible::shell_word;
-use crate::turn::{self, Watcher};
+use crate::turn;
+use crate::watcher::Watcher;
 
 const HELP: &str = "Ctrl-C cancels a turn, /resume goes on with one that stopped short, and Ctrl-D or /exit leaves.";
 

@@ -10,7 +10,8 @@ use crate::exit::{self, Exit, Failure};
 use crate::session::Session;
 use crate::terminal::streams::{BOLD, DIM, paint, tell};
 use crate::terminal::visible::visible;
-use crate::turn::{self, Watcher};
+use crate::turn;
+use crate::watcher::Watcher;
 
 const PROMPT: &str = "Run the tests, and repair what fails.";
 

@@ -4,17 +4,18 @@ use std::path::PathBuf;
 
 use clap::ValueHint;
 use futures_util::{StreamExt, stream};
+use hame_core::count;
 
 use crate::eval::journal::{self, Journal};
 use crate::eval::suite::{Suite, Task, Variant};
-use crate::eval::summary::{Summary, ToolRow, VariantRow, percent};
+use crate::eval::summary::{Summary, ToolRow, VariantRow};
 use crate::eval::trial::{self, Outcome, Trial};
 use crate::exit::{self, Exit, Failure};
+use crate::figures::percent;
 use crate::pages;
 use crate::signals::Signals;
 use crate::terminal::streams::{self, print, print_table, tell, tell_note, tell_part};
 use crate::terminal::visible::{json_line, one_line, visible};
-use crate::turn::count;
 
 const BAR_WIDTH: usize = 30;
 
@@ -91,7 +92,7 @@ async fn evaluate(args: &Args, suite: &Suite) -> Exit {
         None => journal.clear()?,
         Some(first) => tell_note(&format!(
             "{} could not be judged; the same command runs just those again. The first, of {}: {}",
-            count(unjudged.len() as u64, "run"),
+            count(unjudged.len(), "run"),
             first.variant,
             first.detail
         )),

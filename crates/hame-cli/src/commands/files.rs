@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use clap::ValueHint;
 
-use super::rewind::{list, shown, with_reason};
 use crate::exit::{self, Exit};
 use crate::session::Place;
 use crate::setup;
+use crate::terminal::paths::{list, shown, with_reason};
 use crate::terminal::streams::tell;
 
 #[derive(clap::Args)]

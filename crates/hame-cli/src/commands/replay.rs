@@ -1,11 +1,12 @@
 //! `hame replay`: a session's record as a test of a config's rules.
 
+use hame_core::count;
+
 use crate::exit::{self, Exit};
 use crate::setup::{self, ConfigArgs, Origin};
 use crate::terminal::call::in_full;
 use crate::terminal::streams::print;
 use crate::terminal::visible::{json_line, one_line};
-use crate::turn::count;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,7 +35,7 @@ pub async fn run(args: Args) -> Exit {
         print(in_full(&difference.tool, &difference.arguments, None))?;
     }
     if !args.json {
-        let calls = count(replay.calls as u64, "call");
+        let calls = count(replay.calls, "call");
         print(format_args!("Replayed {calls}; {} would be decided differently.", replay.differences.len()))?;
     }
     Ok(if replay.differences.is_empty() { exit::OK } else { exit::FAILED })

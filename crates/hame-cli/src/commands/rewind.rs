@@ -1,14 +1,11 @@
 //! `hame rewind`: takes back a session's last turn, and says what it left.
 
-use std::path::Path;
-
-use hame_runtime::SkippedFile;
+use hame_core::count;
 
 use crate::exit::{self, Exit};
 use crate::setup;
+use crate::terminal::paths::{list, shown, with_reason};
 use crate::terminal::streams::{tell, tell_note};
-use crate::terminal::visible::one_line;
-use crate::turn::count;
 
 /// How many paths are shown of a list that needs nothing from the person.
 const GLIMPSE: usize = 20;
@@ -30,24 +27,4 @@ pub async fn run(args: Args) -> Exit {
         tell_note("the turn could change files while no snapshot was kept; such changes are still there");
     }
     Ok(exit::OK)
-}
-
-/// Tells the first `most` of `lines` under a heading, if there are any.
-pub fn list(heading: &str, lines: impl ExactSizeIterator<Item = String>, most: usize) {
-    let total = lines.len();
-    if total > 0 {
-        tell(format_args!("{heading}:"));
-    }
-    lines.take(most).for_each(|line| tell(format_args!("  {line}")));
-    if total > most {
-        tell(format_args!("  and {} more", total - most));
-    }
-}
-
-pub fn shown(path: &Path) -> String {
-    one_line(&path.to_string_lossy(), usize::MAX)
-}
-
-pub fn with_reason(file: &SkippedFile) -> String {
-    format!("{} ({})", shown(&file.path), one_line(&file.reason, 200))
 }

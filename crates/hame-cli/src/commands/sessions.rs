@@ -4,8 +4,8 @@ use hame_runtime::SessionInfo;
 use serde_json::{Value, json};
 
 use crate::exit::{self, Exit};
+use crate::figures::moment;
 use crate::setup;
-use crate::terminal::call::moment;
 use crate::terminal::streams::{print, print_table, tell};
 use crate::terminal::visible::{json_line, one_line, shell_word};
 

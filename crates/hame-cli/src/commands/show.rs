@@ -1,17 +1,17 @@
 //! `hame show`: a session whole, with uncut results, verdicts and approvals.
 
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
 
+use hame_core::count;
 use hame_runtime::{History, HistoryItem, RecordedCall, RunResult, SessionInfo};
 use serde::Serialize;
 
 use crate::exit::{self, Exit, Failure};
+use crate::figures::{moment, moment_at, took};
 use crate::session::Place;
-use crate::terminal::call::{elapsed, in_full, moment};
+use crate::terminal::call::in_full;
 use crate::terminal::streams::print;
 use crate::terminal::visible::{json_line, one_line, visible};
-use crate::turn::count;
 use crate::{pages, setup};
 
 #[derive(clap::Args)]
@@ -75,7 +75,7 @@ fn print_session(info: &SessionInfo, history: &History) -> Result<(), Failure> {
 
 fn print_items(items: &[HistoryItem], indent: &str) -> Result<(), Failure> {
     items.iter().try_for_each(|item| match item {
-        HistoryItem::Prompt { text, at, .. } => print_block(indent, &format!("prompt, {}", at_millis(*at)), text),
+        HistoryItem::Prompt { text, at, .. } => print_block(indent, &format!("prompt, {}", moment_at(*at)), text),
         HistoryItem::Feedback { text, .. } => print_block(indent, "feedback from hame", text),
         HistoryItem::Summary { text, .. } => print_block(indent, "summary of the steps before", text),
         HistoryItem::Reply { text, reasoning, model, usage, seconds, .. } => {
@@ -96,7 +96,7 @@ fn print_call(call: &RecordedCall, indent: &str) -> Result<(), Failure> {
     print_block(indent, &heading, &in_full(&call.tool, &call.arguments, None))?;
     if let Some(decision) = &call.decision {
         let verb = if decision.approved { "approved" } else { "denied" };
-        print_block(indent, &format!("{verb} by {}, {}", decision.by, at_millis(decision.at)), &decision.reason)?;
+        print_block(indent, &format!("{verb} by {}, {}", decision.by, moment_at(decision.at)), &decision.reason)?;
     }
     print_items(&call.subagent, &format!("{indent}│ "))?;
     let Some(status) = call.status else { return Ok(()) };
@@ -105,7 +105,7 @@ fn print_call(call: &RecordedCall, indent: &str) -> Result<(), Failure> {
         heading += &format!(", the model saw {} of {} bytes", call.shown_bytes, call.output.len());
     }
     if !call.images.is_empty() {
-        heading += &format!(", {}", count(call.images.len() as u64, "image"));
+        heading += &format!(", {}", count(call.images.len(), "image"));
     }
     print_block(indent, &heading, &call.output)
 }
@@ -117,12 +117,4 @@ fn print_block(indent: &str, heading: &str, text: &str) -> Result<(), Failure> {
         block.extend(["\n", indent, "  ", &visible(line)]);
     }
     print(block)
-}
-
-fn at_millis(millis: u64) -> String {
-    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis)).map(moment).unwrap_or_default()
-}
-
-fn took(seconds: f64) -> String {
-    elapsed(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }

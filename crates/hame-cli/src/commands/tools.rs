@@ -1,5 +1,6 @@
 //! `hame tools`: what the model is offered, and what the rules say of each tool.
 
+use hame_core::count;
 use hame_runtime::mcp::ToolChange;
 use hame_runtime::{Agent, ToolInfo, driver};
 use serde_json::json;
@@ -8,7 +9,6 @@ use crate::exit::{self, Exit};
 use crate::setup::ConfigArgs;
 use crate::terminal::streams::{print, print_table, tell, tell_note};
 use crate::terminal::visible::{json_line, one_line, visible};
-use crate::turn::count;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,10 +41,7 @@ pub async fn run(args: Args) -> Exit {
         let tokens: u64 = offered.iter().map(|tool| tool.tokens).sum();
         let later =
             if deferred.is_empty() { "" } else { " Those in brackets count only once they are needed or found." };
-        tell(format_args!(
-            "About {tokens} tokens of each request go to {}.{later}",
-            count(offered.len() as u64, "tool")
-        ));
+        tell(format_args!("About {tokens} tokens of each request go to {}.{later}", count(offered.len(), "tool")));
     }
     Ok(exit::OK)
 }
@@ -58,7 +55,7 @@ async fn accept(agent: &Agent, json: bool) -> Exit {
             visible(&format!("{tool}\n{diff}"))
         })?;
     }
-    tell(format_args!("Accepted {}.", count(changes.len() as u64, "changed tool")));
+    tell(format_args!("Accepted {}.", count(changes.len(), "changed tool")));
     Ok(exit::OK)
 }
 

@@ -2,13 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde::Serialize;
 
 use super::statistics;
 use super::trial::{Outcome, ToolUse, Trial};
-use crate::terminal::call::elapsed;
+use crate::figures::{dollars, percent, took};
 
 const MESSAGES_SHOWN: usize = 3;
 /// A gap that chance would make more often than this is noise.
@@ -118,7 +117,7 @@ impl VariantRow {
             self.name.clone(),
             format!("{}/{}", self.passed, self.runs),
             or_dash(self.pass_rate.map(|rate| format!("{} ({low} to {high})", percent(rate)))),
-            or_dash(Duration::try_from_secs_f64(self.per_run(self.seconds)).ok().map(elapsed)),
+            or_dash(Some(took(self.per_run(self.seconds)))),
             or_dash(Some(format!("{:.0}", self.per_run(self.tokens as f64)))),
             or_dash(self.cost_usd.map(|cost| dollars(self.per_run(cost)))),
             self.denied.to_string(),
@@ -182,14 +181,4 @@ impl Comparison {
         };
         Self { best: best.name.clone(), other: other.name.clone(), p_value, within_noise: p_value > NOISE, text }
     }
-}
-
-pub fn percent(share: f64) -> String {
-    format!("{:.0}%", share * 100.0)
-}
-
-/// With enough digits that a cheap run does not look free.
-pub fn dollars(amount: f64) -> String {
-    let digits = if amount > 0.0 { (1.0 - amount.log10().floor()).clamp(2.0, 9.0) as usize } else { 2 };
-    format!("${amount:.digits$}")
 }

@@ -86,7 +86,3 @@ fn tiles<'a>(figures: impl IntoIterator<Item = (&'a str, String)>) -> String {
 fn badge(kind: &str, label: &str) -> String {
     format!("<span class=\"badge {}\">{}</span>", Text(kind), Text(label))
 }
-
-fn took(seconds: f64) -> String {
-    crate::terminal::call::elapsed(std::time::Duration::try_from_secs_f64(seconds).unwrap_or_default())
-}

@@ -1,7 +1,8 @@
 //! The plot of each variant's pass rate against its cost.
 
 use super::Text;
-use crate::eval::summary::{VariantRow, dollars, percent};
+use crate::eval::summary::VariantRow;
+use crate::figures::{dollars, percent};
 use crate::terminal::visible::one_line;
 
 const LEFT: f64 = 56.0;

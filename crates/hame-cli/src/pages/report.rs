@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 
-use super::{Page, Text, badge, plot, tiles, took};
+use hame_core::count;
+
+use super::{Page, Text, badge, plot, tiles};
 use crate::eval::journal::Journal;
 use crate::eval::suite::Suite;
-use crate::eval::summary::{Summary, ToolRow, VariantRow, dollars};
+use crate::eval::summary::{Summary, ToolRow, VariantRow};
 use crate::eval::trial::{Outcome, Trial};
 use crate::exit::Failure;
-use crate::turn::count;
+use crate::figures::{dollars, took};
 
 /// `runs` has each run with its key in the journal.
 pub fn write(
@@ -20,7 +22,7 @@ pub fn write(
 ) -> Result<(), Failure> {
     let name = suite.path.file_name().unwrap_or_default().to_string_lossy();
     let sizes = [(suite.variants.len(), "variant"), (suite.tasks.len(), "task"), (suite.repeats, "repeat")];
-    let sizes = sizes.map(|(number, noun)| count(number as u64, noun)).join(" × ");
+    let sizes = sizes.map(|(number, noun)| count(number, noun)).join(" × ");
     page.begin(&format!("hame eval {name}"))?;
     page.add(format_args!("<div class=\"overview\"><h1>Eval of {}</h1><p class=\"meta\">{sizes}</p>", Text(&name)))?;
     page.add(table("figures", VariantRow::HEADINGS, summary.variants.iter().map(VariantRow::cells)))?;

@@ -3,9 +3,9 @@
 use hame_core::message::CallStatus;
 use hame_runtime::{History, HistoryItem};
 
-use super::{Page, Text, badge, tiles, timeline, took};
-use crate::eval::summary::dollars;
+use super::{Page, Text, badge, tiles, timeline};
 use crate::exit::Failure;
+use crate::figures::{dollars, took};
 
 #[derive(Default)]
 struct Totals {

@@ -1,15 +1,15 @@
 //! A transcript as a timeline, for a session's page and for each run of an eval.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use hame_core::message::CallStatus;
 use hame_runtime::{HistoryItem, RecordedCall};
 use serde_json::Value;
 use similar::TextDiff;
 
-use super::{Text, badge, took};
-use crate::eval::summary::dollars;
-use crate::terminal::call::{moment, summary};
+use super::{Text, badge};
+use crate::figures::{dollars, moment_at, took};
+use crate::terminal::call::summary;
 
 const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 /// A diff is quadratic at worst; past this it is coarser, and still right.
@@ -25,7 +25,7 @@ fn list(items: &[HistoryItem], start: u64) -> String {
         let (class, at, body) = entry(item, start)?;
         let since = at.saturating_sub(start) / 1_000;
         let time = if at == 0 { String::new() } else { format!("{}:{:02}", since / 60, since % 60) };
-        Some(format!("<li class=\"{class}\"><time title=\"{}\">{time}</time><div>{body}</div></li>\n", date(at)))
+        Some(format!("<li class=\"{class}\"><time title=\"{}\">{time}</time><div>{body}</div></li>\n", moment_at(at)))
     };
     format!("<ol class=\"timeline\">{}</ol>", items.iter().filter_map(row).collect::<String>())
 }
@@ -83,7 +83,8 @@ fn call(call: &RecordedCall, start: u64) -> String {
         let verb = if decision.approved { "approved" } else { "denied" };
         let by = if decision.by.is_empty() { verb.into() } else { format!("{verb} by {}", decision.by) };
         badges += &badge("waiting", &by);
-        body += &format!("<p class=\"meta\">{} at {} {}</p>", Text(&by), date(decision.at), Text(&decision.reason));
+        body +=
+            &format!("<p class=\"meta\">{} at {} {}</p>", Text(&by), moment_at(decision.at), Text(&decision.reason));
     }
     body += &arguments(&call.tool, &call.arguments);
     if !call.subagent.is_empty() {
@@ -134,8 +135,4 @@ fn diff(old: &str, new: &str) -> String {
         format!("<{element}>{sign} {}</{element}>", Text(change.value().trim_end_matches(['\r', '\n'])))
     };
     format!("<pre class=\"diff\">{}</pre>", diff.iter_all_changes().map(line).collect::<String>())
-}
-
-fn date(millis: u64) -> String {
-    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis)).map(moment).unwrap_or_default()
 }

@@ -1,7 +1,5 @@
 //! Shows a call to a person: in a line for progress, and in full for approval.
 
-use std::time::{Duration, SystemTime};
-
 use serde_json::{Map, Value};
 
 use super::streams::{GREEN, RED, paint};
@@ -47,18 +45,4 @@ pub fn in_full(tool: &str, arguments: &Value, diff: Option<&str>) -> String {
 fn with_margin(mark: &str, text: &str) -> Vec<String> {
     let marks = [mark].into_iter().chain(std::iter::repeat("| "));
     visible(text).split('\n').zip(marks).map(|(line, mark)| format!("{mark}{line}")).collect()
-}
-
-/// A moment in UTC, to the second.
-pub fn moment(time: SystemTime) -> String {
-    jiff::Timestamp::try_from(time).map(|time| format!("{time:.0}")).unwrap_or_default()
-}
-
-/// A length of time at the precision that a person cares for.
-pub fn elapsed(time: Duration) -> String {
-    match time.as_secs() {
-        0 => format!("{} ms", time.as_millis()),
-        1..60 => format!("{:.1} s", time.as_secs_f64()),
-        seconds => format!("{} min {} s", seconds / 60, seconds % 60),
-    }
 }

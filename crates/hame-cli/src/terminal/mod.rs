@@ -3,6 +3,7 @@
 pub mod approval;
 pub mod call;
 pub mod editor;
+pub mod paths;
 pub mod progress;
 pub mod streams;
 pub mod visible;

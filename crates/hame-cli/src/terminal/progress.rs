@@ -1,13 +1,14 @@
 //! A running turn on standard error: text as it streams, and each call with its outcome and time.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use hame_core::message::CallStatus;
 use hame_runtime::Event;
 
-use super::call::{elapsed, summary};
+use super::call::summary;
 use super::streams::{self, DIM, GREEN, RED, YELLOW, paint, tell, tell_part};
 use super::visible::{one_line, visible};
+use crate::figures::took;
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 /// Room on a call's line for its mark, outcome and time.
@@ -83,7 +84,7 @@ impl Progress {
             Event::ToolResult { call, tool, status, output, seconds, .. } => {
                 let known = self.running.iter().position(|(id, _)| id == call);
                 let name = known.map_or_else(|| one_line(tool, 64), |index| self.running.remove(index).1);
-                self.result(&name, *status, output, Duration::try_from_secs_f64(*seconds).unwrap_or_default());
+                self.result(&name, *status, output, *seconds);
             }
             Event::Notice { message, .. } => {
                 self.begin_line();
@@ -143,7 +144,7 @@ impl Progress {
         self.cursor = if text.ends_with('\n') { Cursor::AtStart } else { Cursor::InText };
     }
 
-    fn result(&mut self, name: &str, status: CallStatus, output: &str, time: Duration) {
+    fn result(&mut self, name: &str, status: CallStatus, output: &str, seconds: f64) {
         let last = output.trim_end().lines().next_back().unwrap_or_default();
         let exit_code = last.strip_prefix("exit code ").filter(|code| code.parse::<i32>().is_ok());
         let (style, mark, outcome) = match (status, exit_code) {
@@ -151,7 +152,7 @@ impl Progress {
             (CallStatus::Ok, Some(_)) => (YELLOW, '✗', last.to_owned()),
             _ => (RED, '✗', status.to_string()),
         };
-        self.line(format!("{} {name}  {} {}", paint(style, mark), paint(style, outcome), paint(DIM, elapsed(time))));
+        self.line(format!("{} {name}  {} {}", paint(style, mark), paint(style, outcome), paint(DIM, took(seconds))));
         let lines = output.lines().filter(|line| !line.trim().is_empty());
         let mut shown: Vec<&str> = match status {
             CallStatus::Ok => lines.rev().skip(exit_code.iter().len()).take(self.tail).collect(),

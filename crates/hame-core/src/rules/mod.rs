@@ -12,7 +12,7 @@ use crate::{Risk, Verdict, nearest};
 use command_pattern::Fit;
 pub use permissions::{Mode, Permissions};
 use rule::Rule;
-pub use rule::{RuleError, check_rule};
+pub use rule::{RuleError, check_rule, name_glob};
 use shell::Line;
 
 /// All that a verdict rests on. It is recorded, so that a replay can judge the call again without the files.

@@ -41,9 +41,7 @@ impl Rule {
     }
 
     fn from_text(text: &str) -> Result<Self, String> {
-        if text.len() > MAX_RULE_BYTES {
-            return Err(format!("it is longer than {MAX_RULE_BYTES} bytes"));
-        }
+        check_length(text)?;
         let (tool, pattern) = match text.split_once('(') {
             Some((tool, rest)) => {
                 (tool.trim_end(), Some(rest.strip_suffix(')').ok_or("it must end with the `)` of its pattern")?.trim()))
@@ -57,7 +55,7 @@ impl Rule {
         if tool.contains(char::is_whitespace) && !tool.contains("__") {
             return Err(format!("a tool's name has no spaces; for a shell command, write \"bash({text})\""));
         }
-        let tool_glob = tool.contains(['*', '?', '[', '{']).then(|| compile_glob(Glob::new(tool))).transpose()?;
+        let tool_glob = tool.contains(['*', '?', '[', '{']).then(|| name_glob(tool)).transpose()?;
         let mut rule = Self { text: text.into(), tool: tool.into(), tool_glob, command: None, path: None };
         match pattern {
             None => {}
@@ -128,11 +126,21 @@ impl fmt::Display for Rule {
     }
 }
 
+/// Compiles a glob on tools' names, wherever a user gives one.
+pub fn name_glob(glob: &str) -> Result<GlobMatcher, String> {
+    check_length(glob)?;
+    compile_glob(Glob::new(glob))
+}
+
+fn check_length(text: &str) -> Result<(), String> {
+    if text.len() > MAX_RULE_BYTES { Err(format!("it is longer than {MAX_RULE_BYTES} bytes")) } else { Ok(()) }
+}
+
 pub(super) fn compile_glob(glob: Result<Glob, globset::Error>) -> Result<GlobMatcher, String> {
     let glob = glob.map_err(|error| error.kind().to_string())?;
     // `compile_matcher` panics on an expression that nests too deeply.
     if glob.glob().matches('{').count() > 32 {
-        return Err("it has more than 32 groups in braces; split it into several rules".into());
+        return Err("it has more than 32 groups in braces; split it into several".into());
     }
     Ok(glob.compile_matcher())
 }

@@ -3,9 +3,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use globset::Glob;
 use hame_core::Risk;
-use hame_core::rules::{Mode, Permissions, check_rule};
+use hame_core::rules::{Mode, Permissions, check_rule, name_glob};
 use hame_sandbox::Grants;
 use serde_json::Value;
 
@@ -18,7 +17,8 @@ impl Config {
     /// The harness. The files that define it are read-only in its sandbox.
     pub fn harness(&self) -> Result<Harness> {
         let mut harness = self.add_sources(self.add_sandbox(Harness::new())?)?.permissions(self.permissions()?);
-        let built_in = crate::tools::builtins(&harness);
+        let sandbox = harness.sandbox.as_ref().map(|sandbox| sandbox.traits());
+        let built_in = crate::tools::builtins(&harness, sandbox.as_ref());
         for (name, keys) in &self.keys.tools {
             self.tool_name(&["tools", name], name, &built_in)?;
             harness = harness.tool(self.tool(name, keys)?);
@@ -91,8 +91,7 @@ impl Config {
     }
 
     fn tool_name(&self, at: &[&str], name: &str, built_in: &[Tool]) -> Result<()> {
-        let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
-        let why = if !(1..=64).contains(&name.len()) || !name.bytes().all(is_legal) {
+        let why = if !crate::tool::is_legal_name(name) {
             "providers take only names of 1 to 64 letters, digits, _ or -; rename it"
         } else if built_in.iter().any(|tool| tool.name() == name) {
             "a built-in tool has this name; rename it"
@@ -142,9 +141,9 @@ impl Config {
     }
 
     pub(super) fn globs(&self, at: &[&str], globs: Option<&[String]>) -> Result<()> {
-        self.each(at, globs.unwrap_or_default(), |glob| match Glob::new(glob) {
+        self.each(at, globs.unwrap_or_default(), |glob| match name_glob(glob) {
             Ok(_) if glob.contains('(') => Err(format!("{glob:?} is a rule; here only a tool's name or a glob fits")),
-            checked => checked.map(drop).map_err(|why| why.to_string()),
+            checked => checked.map(drop).map_err(|why| format!("bad glob: {why}")),
         })
     }
 

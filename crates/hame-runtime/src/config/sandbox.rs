@@ -9,7 +9,7 @@ use hame_sandbox::{Access, ContainerSandbox, Grants, LocalSandbox, Unconfined};
 use super::Config;
 use super::agent::Given;
 use super::keys::{AccessKey, KindKey, NetworkKey, SandboxKeys};
-use crate::{Error, Harness, Result};
+use crate::{Error, Harness, Result, real};
 
 impl Config {
     /// The real path of the workspace, if there is a sandbox.
@@ -181,7 +181,3 @@ impl Config {
 }
 
 const UNENFORCEABLE: &str = "an unconfined sandbox cannot enforce this; remove it, or use kind = \"local\"";
-
-fn real(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.to_owned())
-}

@@ -2,7 +2,7 @@
 //!
 //! Serde alone would speak of Rust types, would not say where a stray key belongs, and would take a list for a table.
 
-use hame_core::nearest;
+use hame_core::{did_you_mean, nearest};
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
@@ -193,13 +193,8 @@ fn hint(name: &str, value: &DeValue<'_>, schema: &Value) -> String {
 
 fn text_fault(text: &str, schema: &Value) -> Option<String> {
     if schema.get("enum").is_some() && !strings(&schema["enum"]).any(|choice| choice == text) {
-        let near = nearest(text, strings(&schema["enum"])).map(|near| format!("; did you mean \"{near}\"?"));
-        return Some(format!(
-            "expected {}, found \"{}\"{}",
-            expected(schema),
-            join("", text),
-            near.unwrap_or_default()
-        ));
+        let hint = did_you_mean(text, strings(&schema["enum"]));
+        return Some(format!("expected {}, found \"{}\"{hint}", expected(schema), join("", text)));
     }
     (text.trim().is_empty() && schema.get("minLength").is_some()).then(|| "it cannot be empty".into())
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use globset::Glob;
 use hame_core::message::ToolSpec;
+use hame_core::rules::name_glob;
 use hame_core::{Risk, Verdict};
 use serde::Serialize;
 use serde_json::json;
@@ -115,8 +115,8 @@ impl Toolbox {
         };
         let mut shares: Vec<Share> = self.tools.iter().map(unnamed).collect();
         for pattern in subagent.tools.iter().flatten() {
-            let glob = Glob::new(pattern).map_err(|error| Error::config(format!("subagent {name}: {error}")))?;
-            let glob = glob.compile_matcher();
+            let glob =
+                name_glob(pattern).map_err(|why| Error::config(format!("subagent {name} has a bad glob: {why}")))?;
             let matches =
                 |tool: &Tool| glob.is_match(tool.name()) || tool.traits.alias.iter().any(|a| glob.is_match(a));
             if !self.tools.iter().any(matches) {

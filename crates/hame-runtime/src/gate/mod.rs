@@ -131,10 +131,11 @@ async fn final_call(
     let unusable =
         |why| Stopped::Blocked(format!("its arguments cannot be checked, since its schema is invalid: {why}"));
     let schema = tool.schema().map_err(unusable)?;
+    if schema.misfit(&call.arguments).is_none() {
+        return Ok(call);
+    }
     // Models often write null for an argument that they mean to leave out.
-    if schema.misfit(&call.arguments).is_some()
-        && let Value::Object(fields) = &mut call.arguments
-    {
+    if let Value::Object(fields) = &mut call.arguments {
         let required = tool.spec.parameters["required"].as_array();
         fields.retain(|name, value| !value.is_null() || required.is_some_and(|all| all.iter().any(|it| it == name)));
     }

@@ -16,6 +16,8 @@ use crate::{Context, Output, ToolCall, text};
 const MOST_IMAGES: usize = 8;
 /// A pinned result, such as a skill's body, is cut only above this size.
 const LONGEST_PINNED: usize = 256 << 10;
+/// Whatever the limit, the head of a cut result has room for `blocked: `.
+const SHORTEST_SHOWN: usize = 20;
 
 /// What is noted of a call on its way through the gate.
 pub(super) struct Passage {
@@ -102,7 +104,8 @@ impl Passage {
         let digest = self.digest ^ crate::digest(&[whole.as_str()].into_iter().chain(pictured).collect::<Vec<_>>());
 
         self.record.unlocks = unlocks;
-        let limit = context.scope.agent.limits.tool_output_bytes.max(if pinned { LONGEST_PINNED } else { 0 });
+        let limit =
+            context.scope.agent.limits.tool_output_bytes.max(if pinned { LONGEST_PINNED } else { SHORTEST_SHOWN });
         if let Some(cut) = text::cut_result(&self.call, &whole, limit) {
             self.record.uncut = Some(records.put_text(&std::mem::replace(&mut whole, cut)));
             self.record.unlocks.push(read_output::NAME.into());

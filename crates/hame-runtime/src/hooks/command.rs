@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, anyhow, bail};
 use async_trait::async_trait;
-use globset::Glob;
 use hame_core::message::{Message, Reply};
+use hame_core::rules::name_glob;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -69,7 +69,7 @@ impl CommandHook {
         let toolbox = context.scope.toolbox(context).await?;
         let alias = toolbox.find(None, &call.tool).and_then(|tool| tool.traits.alias.as_deref());
         for glob in globs {
-            let glob = Glob::new(glob)?.compile_matcher();
+            let glob = name_glob(glob).map_err(|why| anyhow!("its tools have a bad glob: {why}"))?;
             if glob.is_match(&call.tool) || alias.is_some_and(|alias| glob.is_match(alias)) {
                 return Ok(true);
             }

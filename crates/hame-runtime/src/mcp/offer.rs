@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use globset::{Glob, GlobMatcher};
+use globset::GlobMatcher;
 use hame_core::Risk;
+use hame_core::rules::name_glob;
 use hame_mcp::{Client, Definition, Listing, Progress, offered_name};
 use serde_json::{Value, json};
 
@@ -159,8 +160,8 @@ impl Session {
     }
 }
 
-pub(super) fn filter(settings: &Settings) -> Result<Option<Vec<GlobMatcher>>, globset::Error> {
-    let compile = |globs: &Vec<String>| globs.iter().map(|glob| Ok(Glob::new(glob)?.compile_matcher())).collect();
+pub(super) fn filter(settings: &Settings) -> Result<Option<Vec<GlobMatcher>>, String> {
+    let compile = |globs: &Vec<String>| globs.iter().map(|glob| name_glob(glob)).collect();
     settings.tools.as_ref().map(compile).transpose()
 }
 
@@ -168,7 +169,7 @@ pub(super) fn filter(settings: &Settings) -> Result<Option<Vec<GlobMatcher>>, gl
 fn choose(server: &Server, listing: &Listing, notices: &mut Vec<String>) -> Result<Vec<usize>> {
     let mut chosen: Vec<_> = (0..listing.tools.len()).collect();
     chosen.sort_by_key(|&at| &listing.tools[at].name);
-    let Some(globs) = filter(server.kind.settings()).map_err(|error| Error::config(error.to_string()))? else {
+    let Some(globs) = filter(server.kind.settings()).map_err(Error::config)? else {
         return Ok(chosen);
     };
     let mut used = vec![false; globs.len()];
@@ -180,8 +181,7 @@ fn choose(server: &Server, listing: &Listing, notices: &mut Vec<String>) -> Resu
     });
     for (glob, _) in globs.iter().zip(used).filter(|(_, used)| !used) {
         let glob = glob.glob().glob();
-        let nearest = hame_core::nearest(glob, listing.tools.iter().map(|tool| tool.name.as_str()));
-        let hint = nearest.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default();
+        let hint = hame_core::did_you_mean(glob, listing.tools.iter().map(|tool| tool.name.as_str()));
         notices.push(format!("{}: {glob:?} in tools matches none of its tools{hint}", server.title()));
     }
     Ok(chosen)

@@ -56,7 +56,7 @@ impl Server {
         if self.name.trim().is_empty() {
             return Err(wrong("its name is empty"));
         }
-        offer::filter(self.kind.settings()).map_err(|error| wrong(&format!("tools: {error}")))?;
+        offer::filter(self.kind.settings()).map_err(|error| wrong(&format!("its tools have a bad glob: {error}")))?;
         match &self.kind {
             Kind::Connector(_) => {}
             Kind::Remote(remote) => {
@@ -104,7 +104,7 @@ impl Server {
             Kind::Remote(remote) => json!([self.name, remote.url]),
             Kind::Connector(connector) => json!([self.name, connector::gateway(connector)?.as_str()]),
             Kind::Local(LocalMcp { command, folder, .. }) => {
-                json!([self.name, command, folder.canonicalize().as_ref().unwrap_or(folder).to_string_lossy()])
+                json!([self.name, command, crate::real(folder).to_string_lossy()])
             }
         };
         let folder = store.folder().map_or_else(Store::default_folder, |folder| Ok(folder.into()))?;

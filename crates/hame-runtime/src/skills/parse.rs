@@ -21,15 +21,15 @@ struct FrontMatter {
 }
 
 /// The text of a file in UTF-8, UTF-16 or Windows-1252, or nothing if it is binary.
-pub(super) fn decode(bytes: &[u8]) -> Option<String> {
-    let text = crate::text::decode(bytes);
+pub(super) fn text_of(bytes: &[u8]) -> Option<String> {
+    let text = crate::decode::decode(bytes);
     // A stray NUL far into a text does not make it binary.
     text.chars().take(SNIFFED).all(|character| character != '\0').then(|| text.replace('\0', "\u{FFFD}"))
 }
 
 /// The error says what to put right.
 pub(super) fn parse(bytes: &[u8]) -> Result<Document, String> {
-    let text = decode(bytes).ok_or("it is not text")?;
+    let text = text_of(bytes).ok_or("it is not text")?;
     let (yaml, body) = split(&text)?;
     let front = match serde_saphyr::from_str::<FrontMatter>(yaml) {
         Ok(front) if front.description.is_some() => front,

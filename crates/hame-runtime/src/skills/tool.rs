@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use hame_core::{Risk, nearest, size};
+use hame_core::{Risk, did_you_mean, size};
 use serde_json::{Value, json};
 
 use super::catalog::{self, Catalog, Entry};
@@ -63,7 +63,7 @@ fn read(skill: &Entry, file: &str) -> anyhow::Result<Output> {
     let path = path.with_context(|| format!("the skill's folder has no file {file:?}{}", hint(file, &files(skill))))?;
     ensure!(!path.is_dir(), "{file} is a folder; load the skill to see its files");
     let bytes = catalog::read_bytes(&path, size::RESULT).map_err(|problem| anyhow!("{file}: {problem}"))?;
-    Ok(Output::text(parse::decode(&bytes).unwrap_or_else(|| {
+    Ok(Output::text(parse::text_of(&bytes).unwrap_or_else(|| {
         format!("{} is a binary file of {}; use it from the sandbox", path.display(), size::describe(bytes.len()))
     })))
 }
@@ -85,7 +85,5 @@ fn files(skill: &Entry) -> Vec<String> {
 }
 
 fn hint<'a>(given: &str, known: impl IntoIterator<Item = &'a String>) -> String {
-    nearest(given, known.into_iter().map(String::as_str))
-        .map(|name| format!("; did you mean {name:?}?"))
-        .unwrap_or_default()
+    did_you_mean(given, known.into_iter().map(String::as_str))
 }

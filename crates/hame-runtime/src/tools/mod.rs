@@ -16,8 +16,8 @@ pub(crate) const SANDBOX_TOOLS: Option<fn(&Traits) -> Vec<Tool>> = cfg_select! {
     _ => None,
 };
 
-/// The built-in tools of a harness.
-pub(crate) fn builtins(harness: &Harness) -> Vec<Tool> {
-    let of_sandbox = harness.linked.sandbox_tools.zip(harness.sandbox.as_ref());
-    of_sandbox.into_iter().flat_map(|(tools, sandbox)| tools(&sandbox.traits())).chain([read_output::tool()]).collect()
+/// The built-in tools of a harness, given the traits of its sandbox.
+pub(crate) fn builtins(harness: &Harness, sandbox: Option<&Traits>) -> Vec<Tool> {
+    let of_sandbox = harness.linked.sandbox_tools.zip(sandbox);
+    of_sandbox.into_iter().flat_map(|(tools, sandbox)| tools(sandbox)).chain([read_output::tool()]).collect()
 }

@@ -22,7 +22,7 @@ use self::confined::Confined;
 use self::link::Failure;
 use self::plan::Plan;
 use crate::outside::Variables;
-use crate::policy::{Layout, Policy};
+use crate::policy::Layout;
 use crate::settings::Settings;
 use crate::{Needs, SandboxError, Workspace};
 
@@ -70,15 +70,6 @@ pub(crate) async fn start(settings: &Settings, needs: &Needs) -> Result<(Box<dyn
     };
     let confined: Confined = landlock::start(settings, needs, &why).await?;
     Ok((Box::new(confined), Rung::Landlock(why)))
-}
-
-/// Adds the host's own programs to what the user granted.
-fn show_system(policy: &mut Policy) {
-    SYSTEM_FOLDERS.split(' ').for_each(|folder| policy.layout.show_programs(Path::new(folder)));
-    if rustix::process::geteuid().is_root() {
-        policy.layout.hide_what_only_root_reads(Path::new("/etc"));
-    }
-    policy.home.show_toolchains(&mut policy.layout, &policy.outside);
 }
 
 /// What every plan has.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::confined::{Confined, Mounts};
 use super::link::{Failure, Link};
 use super::plan::{self, Action, OWN_FOLDER, Step};
-use super::{DEVICES, PROXY_PORT, embedded, landlock, ownership_notice, show_system};
+use super::{DEVICES, PROXY_PORT, SYSTEM_FOLDERS, embedded, landlock, ownership_notice};
 use crate::policy::{Cover, Guard, Home, Layout, Policy, Programs, Region, Scope, real};
 use crate::settings::Settings;
 use crate::{Needs, hosts};
@@ -28,7 +28,7 @@ pub(super) async fn start(settings: &Settings, needs: &Needs) -> Result<Confined
 
     let mut policy = Policy::new(settings, needs, Programs::Host)?;
     let home = make_room(&mut policy);
-    show_system(&mut policy);
+    policy.show_system(SYSTEM_FOLDERS);
     let hollow = policy.layout.hollow_out();
     let (listener, port) =
         (open && policy.proxy.is_needed()).then(|| policy.proxy.listen_on_host()).transpose()?.unzip();

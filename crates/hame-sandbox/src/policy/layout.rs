@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use globset::GlobBuilder;
+use globset::{GlobBuilder, GlobSet};
 
 use super::git;
 use crate::outside::Outside;
@@ -165,9 +165,9 @@ impl Layout {
             return Ok(());
         }
         let pattern = if at_any_depth { format!("**/{pattern}") } else { pattern.into_owned() };
-        let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
-        let glob =
-            glob.map_err(|error| SandboxError::new(format!("`hide` has a bad glob: {error}")))?.compile_matcher();
+        // A set reports a glob that is too large to compile, where a matcher would panic.
+        let glob = GlobBuilder::new(&pattern).literal_separator(true).build().and_then(|glob| GlobSet::new([glob]));
+        let glob = glob.map_err(|error| SandboxError::new(format!("`hide` has a bad glob: {}", error.kind())))?;
         let depth = if pattern.contains("**") { usize::MAX } else { pattern.split('/').count() };
         let mut folders = vec![(base.to_owned(), 1)];
         while let Some((folder, level)) = folders.pop() {

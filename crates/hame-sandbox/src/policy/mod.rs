@@ -61,6 +61,15 @@ impl Policy {
         Ok(Self { passed: outside.pick(&grants.env), outside, layout, home, proxy, facts })
     }
 
+    /// Adds the host's own programs to what the user granted: the system's `folders`, and the user's toolchains.
+    pub fn show_system(&mut self, folders: &str) {
+        folders.split(' ').for_each(|folder| self.layout.show_programs(Path::new(folder)));
+        if rustix::process::geteuid().is_root() {
+            self.layout.hide_what_only_root_reads(&real(Path::new("/etc")));
+        }
+        self.home.show_toolchains(&mut self.layout, &self.outside);
+    }
+
     /// Makes the private folders on the host, for a sandbox that has no mounts of its own to make them with.
     pub fn make_scratch(&mut self) -> Result<Scratch, SandboxError> {
         let mut make = || {

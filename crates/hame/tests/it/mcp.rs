@@ -206,7 +206,7 @@ async fn a_server_that_is_described_wrongly_is_refused_before_anything_starts() 
             Harness::new().mcp("s", RemoteMcp::new("http://localhost").auth_header_env_var("A", "HAME_UNSET")),
             "HAME_UNSET",
         ),
-        (Harness::new().mcp("s", local().tools(["["])), "tools:"),
+        (Harness::new().mcp("s", local().tools(["["])), "bad glob"),
         (Harness::new().mcp("s", local().network(["example.com"])), "only a sandboxed server"),
         (Harness::new().mcp("s", local().sandboxed()), "there is none"),
     ] {

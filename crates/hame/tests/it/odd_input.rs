@@ -66,3 +66,29 @@ async fn the_workspaces_instructions_are_read_in_any_encoding() {
         assert!(model.requests()[0].instructions.contains("café"));
     }
 }
+
+#[tokio::test]
+async fn a_glob_too_intricate_to_compile_is_an_error_wherever_it_is_given() {
+    let glob = format!("{}b{}", "{a,x".repeat(99), "}".repeat(99));
+    let folder = tempfile::tempdir().unwrap();
+    let sandbox = || LocalSandbox::new(folder.path());
+    for harness in [
+        Harness::new().subagent(Subagent::new("helper", "Helps.").tools([&glob])),
+        Harness::new().mcp("server", LocalMcp::new(["true"]).tools([&glob])),
+        with_tool(Risk::Read).sandbox(sandbox().hide([&glob])),
+    ] {
+        let error = agent(harness, [call("act")]).0.run("go").await.unwrap_err();
+        assert!(error.to_string().contains("bad glob"), "{error}");
+    }
+    let hook = CommandHook::new(HookEvent::PreToolCall, ["true"]).on_host(".").tools([&glob]);
+    let (agent, model) = agent(with_tool(Risk::Read).hook(hook), [call("act")]);
+    agent.run("go").await.unwrap();
+    assert!(results(&model)[0].contains("bad glob"));
+}
+
+#[tokio::test]
+async fn a_result_starts_with_its_status_however_small_the_limit() {
+    let (agent, model) = agent(Harness::new(), [call("missing")]);
+    agent.limits(Limits::new().tool_output_bytes(1)).run("go").await.unwrap();
+    assert!(results(&model)[0].starts_with("blocked: "));
+}

@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail, ensure};
-use hame_core::Risk;
+use hame_core::{Risk, count};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::files::{MAX_FILE, Target, diff};
+use super::near_miss;
 use super::text_file::{TextFile, with_plain_newlines};
-use super::{count, near_miss};
 use crate::{Context, Tool};
 
 /// How many of the matching lines a message names.

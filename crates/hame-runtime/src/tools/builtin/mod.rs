@@ -56,8 +56,3 @@ where
     (tool.traits.source, tool.traits.subject) = ("built-in".into(), SubjectArgument::Path);
     tool
 }
-
-/// `1 line`, `2 lines`.
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}

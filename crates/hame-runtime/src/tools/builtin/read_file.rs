@@ -3,11 +3,10 @@
 use anyhow::{bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use hame_core::message::Image;
-use hame_core::{Risk, size};
+use hame_core::{Risk, count, size};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::count;
 use super::files::{MAX_FILE, Target};
 use super::text_file::TextFile;
 use crate::{Context, Output, Tool};

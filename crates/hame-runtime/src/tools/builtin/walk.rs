@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use anyhow::anyhow;
 use globset::{GlobBuilder, GlobMatcher};
+use hame_core::count;
 use hame_core::rules::{Mode, Rules};
 use hame_sandbox::{Entry, EntryKind, Workspace};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::count;
 use super::files::Target;
 use super::text_file::TextFile;
 use crate::Context;

@@ -4,11 +4,10 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use anyhow::ensure;
-use hame_core::Risk;
+use hame_core::{Risk, count};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::count;
 use super::files::{MAX_FILE, Target, diff};
 use super::text_file::{TextFile, with_plain_newlines};
 use crate::{Context, Tool};

@@ -1,171 +1,27 @@
 //! The immutable records of a session, and the buffer that holds them until a driver stores them.
-//!
-//! The types here are the stored format, in SQLite and in a durable store alike. Only add defaulted fields.
+
+mod format;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
-use hame_core::machine::{CallRef, Closure, Input, Piece, Text, Transcript};
+use hame_core::Ref;
+use hame_core::machine::{CallRef, Closure, Piece, Text};
 use hame_core::message::{Call, CallStatus, Message, ToolResult};
-use hame_core::rules::Facts;
-use hame_core::{Ref, Verdict};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::{Error, PendingCall, Result, lock, text};
+pub(crate) use format::{Author, CallRecord, DecisionNote, Entry, Floor, JournalEntry, Judgement, Link, Request};
+
+use crate::{Error, Result, lock};
 
 /// How many entries stay decoded. Those of the live context are also held by its conversation.
 const CACHED: usize = 256;
-const IMAGE_TOKENS: u64 = 1_500;
-const MESSAGE_TOKENS: u64 = 6;
-
-/// One message, with what the model does not see of it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Entry {
-    pub message: Arc<Message>,
-    /// When it was made, in milliseconds since 1970.
-    pub at: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub micros: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub author: Author,
-    /// Compaction keeps it word for word.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub pinned: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub model: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub nano_usd: u64,
-    /// For a result, and for a subagent's task: the call behind it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub call: Option<Box<CallRecord>>,
-}
-
-/// Who wrote a message that has the user's role.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Author {
-    #[default]
-    User,
-    Harness,
-    Summary,
-    /// The reason why a request failed. It is in no transcript.
-    Provider,
-}
-
-/// What the gate did with a call.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct CallRecord {
-    /// The arguments that were judged, if the hooks changed them.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub arguments: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub judgement: Option<Judgement>,
-    /// A [`DecisionNote`].
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub decision: Option<Ref>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub invalid: bool,
-    /// The whole output, as plain text, if the message holds only its ends.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub uncut: Option<Ref>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub unlocks: Vec<String>,
-    /// On a subagent's result, its conversation. On its task, its parent's.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub thread: Option<Transcript>,
-    /// Digests of the ids of a subagent's calls.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub inner_ids: Vec<u64>,
-}
-
-/// A verdict and what it rested on, so that a replay can judge the call again.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Judgement {
-    pub facts: Facts,
-    pub verdict: Verdict,
-}
-
-/// A call that was put to a person.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Request {
-    pub pending: PendingCall,
-    pub digest: String,
-    pub judgement: Judgement,
-}
-
-/// Who decided a call, when and why.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct DecisionNote {
-    pub approved: bool,
-    pub by: String,
-    pub at: u64,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub reason: String,
-}
-
-/// One link of a transcript's chain.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Link {
-    pub parent: Option<Ref>,
-    pub pieces: Vec<Piece>,
-    /// Set by compaction: the model's context starts here, while the record goes on back.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub floor: Option<Floor>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Floor {
-    pub context: Vec<Piece>,
-    pub unlocked: Vec<String>,
-    /// Lists of the digests of all earlier call ids, each with its length.
-    pub ids: Vec<(Ref, usize)>,
-}
-
-/// One input of the machine, linked to the one before.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct JournalEntry<I = Input> {
-    pub previous: Option<Ref>,
-    pub now: u64,
-    pub input: I,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
 
 pub fn now_millis() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
-}
-
-impl Entry {
-    pub fn new(message: Message) -> Self {
-        let (micros, author, pinned, model, nano_usd, call) = Default::default();
-        Self { message: Arc::new(message), at: now_millis(), micros, author, pinned, model, nano_usd, call }
-    }
-
-    /// What hame says to the model in the user's place.
-    pub fn aside(text: impl Into<String>) -> Self {
-        Self { author: Author::Harness, ..Self::new(Message::User(text.into())) }
-    }
-
-    pub fn seconds(&self) -> f64 {
-        self.micros as f64 / 1e6
-    }
-
-    pub fn calls(&self) -> &[Call] {
-        if let Message::Assistant(reply) = &*self.message { &reply.calls } else { &[] }
-    }
-
-    pub fn tokens(&self) -> u64 {
-        let calls: usize = self.calls().iter().map(|call| call.id.len() + call.tool.len() + call.arguments.len()).sum();
-        let images = if let Message::Tool(result) = &*self.message { result.images.len() as u64 } else { 0 };
-        MESSAGE_TOKENS + text::tokens(self.message.text().len() + calls) + images * IMAGE_TOKENS
-    }
 }
 
 /// Where stored records are read from.

@@ -1,19 +1,18 @@
 //! What a turn tells whoever is watching. These are also the CLI's JSON lines.
 
-use std::collections::VecDeque;
-use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
-use std::task::Waker;
+mod queue;
 
-use futures_util::task::AtomicWaker;
+use std::fmt;
+
 use hame_core::Risk;
 use hame_core::message::{CallStatus, Usage};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Result, lock};
+pub use queue::Events;
+
+use crate::{Error, Result};
 
 /// Something that happened in a turn. `subagent` is set when it happened in one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -186,49 +185,5 @@ impl RunResult {
             return Err(Error::failed(format!("there is no answer: the turn's status is {}", self.status)));
         }
         serde_json::from_str(&self.answer).map_err(|error| Error::failed(format!("the answer does not fit: {error}")))
-    }
-}
-
-/// The events of one run, on their way to its watcher. Until someone listens, none is even made.
-#[derive(Clone, Default)]
-pub struct Events(Arc<Queue>);
-
-#[derive(Default)]
-struct Queue {
-    listening: AtomicBool,
-    events: Mutex<VecDeque<Event>>,
-    waker: AtomicWaker,
-}
-
-impl Events {
-    /// From now on events are kept, and `waker` is woken at the next.
-    pub fn listen(&self, waker: &Waker) {
-        self.0.waker.register(waker);
-        self.0.listening.store(true, Ordering::Relaxed);
-    }
-
-    pub fn stop_listening(&self) {
-        self.0.listening.store(false, Ordering::Relaxed);
-        lock(&self.0.events).clear();
-    }
-
-    pub fn is_wanted(&self) -> bool {
-        self.0.listening.load(Ordering::Relaxed)
-    }
-
-    pub fn emit(&self, event: impl FnOnce() -> Event) {
-        if self.is_wanted() {
-            let event = event();
-            lock(&self.0.events).push_back(event);
-            self.0.waker.wake();
-        }
-    }
-
-    pub fn pop(&self) -> Option<Event> {
-        lock(&self.0.events).pop_front()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        lock(&self.0.events).is_empty()
     }
 }

@@ -1,4 +1,6 @@
-//! Finds the name that a person or a model probably meant.
+//! Wording that messages share.
+
+use std::fmt::Display;
 
 /// The candidate most like `given`, if any is close enough to be worth suggesting.
 pub fn nearest<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
@@ -10,4 +12,14 @@ pub fn nearest<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -
         .filter(|(likeness, _)| *likeness > 0.7)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, candidate)| candidate)
+}
+
+/// The end of a message about an unknown name: `; did you mean "…"?`, or nothing if no candidate is close.
+pub fn did_you_mean<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(given, candidates).map(|near| format!("; did you mean {near:?}?")).unwrap_or_default()
+}
+
+/// Such as `1 step` or `3 steps`.
+pub fn count<N: Display + PartialEq + From<u8>>(number: N, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == N::from(1) { "" } else { "s" })
 }

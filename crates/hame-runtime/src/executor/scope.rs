@@ -1,0 +1,69 @@
+//! What every [`Context`] of one session shares: its agent, records, sandboxes, folder and tools.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Toolbox;
+use super::sandboxes::Sandboxes;
+use crate::assembly::Assembly;
+use crate::call_context::Deps;
+use crate::records::Records;
+use crate::{Context, Result, real};
+
+pub(crate) struct Scope {
+    pub agent: Arc<Assembly>,
+    pub session: String,
+    pub context: Value,
+    pub deps: Deps,
+    pub records: Arc<Records>,
+    pub sandboxes: Sandboxes,
+    pub(super) folder: Option<PathBuf>,
+    pub(super) toolbox: tokio::sync::Mutex<Option<Arc<Toolbox>>>,
+}
+
+impl Scope {
+    /// The folder on this machine that holds the workspace's files.
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref().or(self.agent.sandbox.as_ref()?.folder.as_deref())
+    }
+
+    /// What no snapshot may hold: the sandbox's hidden paths, and hame's own state.
+    pub fn hidden(&self) -> Vec<PathBuf> {
+        let configured = self.agent.sandbox.as_ref().map_or(&[][..], |sandbox| &sandbox.hidden);
+        configured.iter().cloned().chain(self.in_copy(configured)).chain(self.state_folders()).collect()
+    }
+
+    /// Where those of `paths` that are in the configured workspace lie in the private copy, if there is one.
+    pub(super) fn in_copy(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
+        let original = self.agent.sandbox.as_ref().and_then(|sandbox| sandbox.folder.as_deref());
+        let Some((original, copy)) = original.zip(self.folder.as_deref()) else { return Vec::new() };
+        let inside = |path: &PathBuf| {
+            let plain = path.strip_prefix(original).ok().map(Path::to_owned);
+            plain.or_else(|| Some(real(path).strip_prefix(real(original)).ok()?.to_owned()))
+        };
+        paths.iter().filter(|path| path.is_absolute()).filter_map(inside).map(|path| copy.join(path)).collect()
+    }
+
+    pub(super) fn state_folders(&self) -> impl Iterator<Item = PathBuf> {
+        crate::Store::default_folder().ok().into_iter().chain(self.agent.store.folder().map(Path::to_owned))
+    }
+
+    #[cfg(feature = "traces")]
+    pub async fn knows_tool(&self, name: &str) -> bool {
+        self.toolbox.lock().await.as_ref().is_some_and(|toolbox| toolbox.find(None, name).is_some())
+    }
+
+    /// The session's tools. The first call asks the sources, and so does one after a source has changed.
+    pub async fn toolbox(&self, context: &Context) -> Result<Arc<Toolbox>> {
+        let mut toolbox = self.toolbox.lock().await;
+        if let Some(toolbox) = toolbox.as_ref().filter(|toolbox| !toolbox.is_stale()) {
+            return Ok(Arc::clone(toolbox));
+        }
+        let fresh = Box::pin(Toolbox::gather(context)).await?;
+        let known = |notice: &&String| toolbox.as_ref().is_some_and(|old| old.notices.contains(notice));
+        fresh.notices.iter().filter(|notice| !known(notice)).for_each(|notice| context.notice(notice));
+        Ok(Arc::clone(toolbox.insert(fresh)))
+    }
+}
