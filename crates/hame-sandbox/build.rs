@@ -31,7 +31,7 @@ fn compile(linking: &str) -> Result<(), String> {
     let variable = |name| env::var_os(name).ok_or(format!("Cargo did not set {name}"));
     let mut rustc = Command::new(variable("RUSTC")?);
     rustc.args(["helper/main.rs", "--crate-name=hame_helper", "--edition=2024", "--cap-lints=allow"]);
-    rustc.args(["-Copt-level=s", "-Cpanic=abort", "-Cstrip=symbols", "-Ccodegen-units=1"]);
+    rustc.args(["-Copt-level=s", "-Cpanic=abort", "-Cstrip=symbols", "-Ccodegen-units=1", "-Clto"]);
     rustc.arg(format!("-Ctarget-feature={linking}")).arg("--target").arg(variable("TARGET")?);
     rustc.arg("-o").arg(Path::new(&variable("OUT_DIR")?).join("helper"));
     if let Some(linker) = env::var_os("RUSTC_LINKER") {

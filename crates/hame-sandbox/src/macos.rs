@@ -12,7 +12,7 @@ use async_trait::async_trait;
 
 use crate::host::{self, Background};
 use crate::outside::Variables;
-use crate::policy::{Cover, Guard, Layout, Policy, Programs, Region, Scope, Scratch};
+use crate::policy::{Cover, Guard, Layout, Policy, Programs, Region, RootOnly, Scope, Scratch};
 use crate::proxy::Serving;
 use crate::running::{Output, Running, program_of};
 use crate::settings::Settings;
@@ -63,7 +63,7 @@ pub(crate) fn start(settings: &Settings, needs: &Needs, program: &Path) -> Resul
     }
     let failed = |error: io::Error| SandboxError::new(error.to_string());
     let mut policy = Policy::new(settings, needs, Programs::Host)?;
-    policy.show_system(SYSTEM_FOLDERS);
+    policy.show_system(SYSTEM_FOLDERS, RootOnly::search());
     let Scratch { folder, home, temporary } = policy.make_scratch()?;
     policy.layout.hollow_out();
 

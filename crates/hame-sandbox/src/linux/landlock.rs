@@ -8,7 +8,7 @@ use super::link::Link;
 use super::plan::{self, Action, Ruleset, Step};
 use super::seccomp::{self, Sockets};
 use super::{DEVICES, HOW_TO_ALLOW_NAMESPACES, SYSTEM_FOLDERS, cannot_start, embedded, ownership_notice};
-use crate::policy::{Guard, Layout, Policy, Programs, Region, Scope, Scratch, real};
+use crate::policy::{Guard, Layout, Policy, Programs, Region, RootOnly, Scope, Scratch, real};
 use crate::settings::Settings;
 use crate::{Needs, SandboxError};
 
@@ -93,7 +93,7 @@ pub(super) async fn start(settings: &Settings, needs: &Needs, why: &str) -> Resu
     }
     let mut policy = Policy::new(settings, needs, Programs::Host)?;
     refuse_unenforceable(settings, &policy, why)?;
-    policy.show_system(SYSTEM_FOLDERS);
+    policy.show_system(SYSTEM_FOLDERS, RootOnly::search());
     show_cargo_settings(&mut policy);
 
     let Scratch { folder, home, temporary } = policy.make_scratch()?;

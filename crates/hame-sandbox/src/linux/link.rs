@@ -71,6 +71,8 @@ impl Link {
         descriptors.extend(this_process.as_ref().map(AsFd::as_fd));
         init.send(&mut plan.write(), &descriptors).await?;
         drop((keepers_end, events_end));
+        // Asked for now, the first worker is there by the time it is needed. If the helper has failed, its answer says why.
+        let idle = Mutex::new(converse(&init, request::CONVERSE).await.into_iter().collect());
 
         let mut answer = init.receive().await?;
         match answer.number()? {
@@ -81,7 +83,7 @@ impl Link {
         let root = answer.descriptor()?;
         let listener = listener.or(answer.descriptor().ok().map(Into::into));
         let serving = Mutex::new(listener.map(|listener| proxy.serve(listener)).transpose()?);
-        Ok(Self { init, keeper, idle: Mutex::default(), events: events.into(), root, serving })
+        Ok(Self { init, keeper, idle, events: events.into(), root, serving })
     }
 
     /// Gives a request to a worker, and returns the channel on which that will reply.

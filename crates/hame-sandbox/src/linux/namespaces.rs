@@ -10,7 +10,7 @@ use super::confined::{Confined, Mounts};
 use super::link::{Failure, Link};
 use super::plan::{self, Action, OWN_FOLDER, Step};
 use super::{DEVICES, PROXY_PORT, SYSTEM_FOLDERS, embedded, landlock, ownership_notice};
-use crate::policy::{Cover, Guard, Home, Layout, Policy, Programs, Region, Scope, real};
+use crate::policy::{Cover, Guard, Home, Layout, Policy, Programs, Region, RootOnly, Scope, real};
 use crate::settings::Settings;
 use crate::{Needs, hosts};
 
@@ -24,11 +24,12 @@ const KERNEL_SETTINGS: &str =
 pub(super) async fn start(settings: &Settings, needs: &Needs) -> Result<Confined, Failure> {
     let open = settings.grants(needs)?.network.iter().any(|entry| entry == hosts::OPEN);
     let mode = if open { plan::NAMESPACES_WITH_HOST_NETWORK } else { plan::NAMESPACES };
+    let root_only = RootOnly::search();
     let init = embedded::start(mode, &settings.outside())?;
 
     let mut policy = Policy::new(settings, needs, Programs::Host)?;
     let home = make_room(&mut policy);
-    policy.show_system(SYSTEM_FOLDERS);
+    policy.show_system(SYSTEM_FOLDERS, root_only);
     let hollow = policy.layout.hollow_out();
     let (listener, port) =
         (open && policy.proxy.is_needed()).then(|| policy.proxy.listen_on_host()).transpose()?.unzip();

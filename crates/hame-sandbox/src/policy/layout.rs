@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobSet};
@@ -136,21 +135,12 @@ impl Layout {
         around
     }
 
-    /// Root owns the system's secrets, so it needs no capability to read them.
-    pub fn hide_what_only_root_reads(&mut self, top: &Path) {
-        let mut folders = vec![top.to_owned()];
-        while let Some(folder) = folders.pop() {
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink())) {
-                let Ok(metadata) = entry.metadata() else { continue };
-                let public = if metadata.is_dir() { 0o005 } else { 0o004 };
-                let is_public = metadata.mode() & public == public;
-                if is_public && !metadata.is_dir() || self.regions.contains_key(&entry.path()) {
-                    continue;
-                }
-                if is_public { folders.push(entry.path()) } else { self.hidden.push(entry.path()) }
-            }
-        }
+    /// Hides those of `paths` that lie in no folder or file that was granted below `/etc`.
+    pub fn hide_unless_granted(&mut self, paths: Vec<PathBuf>) {
+        let etc = real(Path::new("/etc"));
+        let is_granted =
+            |path: &Path| path.ancestors().take_while(|it| *it != etc).any(|it| self.regions.contains_key(it));
+        self.hidden.extend(paths.into_iter().filter(|path| !is_granted(path)));
     }
 
     fn hide(&mut self, path: &Path, at_any_depth: bool) -> Result<(), SandboxError> {

@@ -8,6 +8,7 @@ mod guard;
 mod home;
 mod layout;
 mod quarantine;
+mod root_only;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ pub(crate) use facts::Facts;
 pub(crate) use guard::{Cover, Guard, Scope};
 pub(crate) use home::Home;
 pub(crate) use layout::{Layout, Region, real};
+pub(crate) use root_only::RootOnly;
 
 use crate::outside::{Outside, Variables};
 use crate::proxy::Proxy;
@@ -62,12 +64,10 @@ impl Policy {
     }
 
     /// Adds the host's own programs to what the user granted: the system's `folders`, and the user's toolchains.
-    pub fn show_system(&mut self, folders: &str) {
+    pub fn show_system(&mut self, folders: &str, root_only: RootOnly) {
         folders.split(' ').for_each(|folder| self.layout.show_programs(Path::new(folder)));
-        if rustix::process::geteuid().is_root() {
-            self.layout.hide_what_only_root_reads(&real(Path::new("/etc")));
-        }
         self.home.show_toolchains(&mut self.layout, &self.outside);
+        self.layout.hide_unless_granted(root_only.paths());
     }
 
     /// Makes the private folders on the host, for a sandbox that has no mounts of its own to make them with.
