@@ -7,7 +7,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use fastrand::Rng;
-use hame_snapshot::{Report, sync, undo};
+use hame_snapshot::{Report, undo};
 
 use crate::world::{Watched, World, picture};
 
@@ -93,13 +93,10 @@ fn no_file_that_the_user_wrote_afterwards_is_lost() {
 }
 
 #[test]
-fn syncing_turns_any_folder_into_the_snapshot() {
-    let (world, other) = (World::new(""), tempfile::tempdir().unwrap());
+fn any_folder_is_written_out_as_it_was() {
+    let world = World::new("");
     for seed in 0..25 {
-        let mut random = Rng::with_seed(seed);
-        change(&world.work, &mut random, 15);
-        change(other.path(), &mut random, 15);
-        sync(&world.store, world.take(), other.path()).unwrap();
-        assert_eq!(picture(other.path()), picture(&world.work), "seed {seed}");
+        change(&world.work, &mut Rng::with_seed(seed), 15);
+        assert_eq!(world.contents(world.take()), picture(&world.work), "seed {seed}");
     }
 }

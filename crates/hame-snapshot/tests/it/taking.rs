@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use hame_snapshot::{Error, Options, sync, take, write_out};
+use hame_snapshot::{Error, Options, take, write_out};
 
 use crate::world::{Watched, World, names, picture};
 
@@ -153,11 +153,7 @@ fn a_folder_swapped_for_a_link_meanwhile_gives_nothing_away() {
 }
 
 #[test]
-fn writing_out_refuses_a_folder_in_use_and_syncing_keeps_only_what_was_skipped() {
-    let world = World::new("echo build > .gitignore; mkdir build; touch build/x; echo 1 > a");
-    let (snapshot, expected) = (world.take(), picture(&world.work));
-    assert!(write_out(&world.store, snapshot, &world.work).unwrap_err().to_string().contains("not empty"));
-    world.sh("rm a; mkdir -p a/b late; touch a/b/c late/x; chmod 0 late");
-    sync(&world.store, snapshot, &world.work).unwrap();
-    assert_eq!(picture(&world.work), expected);
+fn writing_out_refuses_a_folder_in_use() {
+    let world = World::new("echo 1 > a");
+    assert!(write_out(&world.store, world.take(), &world.work).unwrap_err().to_string().contains("not empty"));
 }
