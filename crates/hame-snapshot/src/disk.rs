@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
@@ -153,7 +154,7 @@ impl Place<'_> {
             (status, node) => return Ok(status.is_none() && node.is_none()),
         };
         Ok(match node {
-            Node::File { mode, content } => {
+            Node::File { mode, content, .. } => {
                 status.kind.is_file() && (status.mode, status.size) == (*mode, content.size) && self.reads_as(content)
             }
             Node::Link(target) => read_link(self.folder, self.name).is_ok_and(|found| found == *target),
@@ -188,19 +189,31 @@ impl Place<'_> {
             Node::Skipped(..) => return Ok(()),
             Node::Folder { mode, .. } => return self.make_folder(*mode).doing("make the folder", self.path),
             Node::Link(target) => create(&|| fs::symlinkat(target, self.folder, &draft).map(|()| None)).map(drop),
-            Node::File { mode, content } => {
+            Node::File { mode, content, modified } => {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                 let file = create(&|| fs::openat(self.folder, &draft, flags, Mode::RUSR | Mode::WUSR).map(Some))?;
-                file.map_or(Ok(()), |file| self.fill(file.into(), *mode, content, download))
+                file.map_or(Ok(()), |file| self.fill(file.into(), *mode, content, *modified, download))
             }
         };
         let rename = || self.insisting(|| fs::renameat(self.folder, &draft, self.folder, self.name));
         drafted.and_then(|()| rename().doing("write", self.path)).inspect_err(|_| _ = clear())
     }
 
-    fn fill(&self, mut file: File, mode: u32, content: &Content, download: &mut Download<'_>) -> Result<()> {
+    fn fill(
+        &self,
+        mut file: File,
+        mode: u32,
+        content: &Content,
+        modified: Option<u64>,
+        download: &mut Download<'_>,
+    ) -> Result<()> {
         for &id in &content.chunks {
             file.write_all(download.chunk(id)?).doing("write", self.path)?;
+        }
+        if let Some(nanos) = modified {
+            // A time before 1970 has wrapped round, and would otherwise come back centuries ahead.
+            let time = UNIX_EPOCH + Duration::from_nanos(nanos.cast_signed().max(0).cast_unsigned());
+            file.set_modified(time).doing("set the time of", self.path)?;
         }
         self.settle(file.as_fd(), mode).doing("set the mode of", self.path)
     }

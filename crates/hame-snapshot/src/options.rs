@@ -13,6 +13,7 @@ pub struct Options {
     pub(crate) hidden: Vec<PathBuf>,
     pub(crate) secrets: Vec<String>,
     pub(crate) git: bool,
+    pub(crate) times: bool,
     pub(crate) ignored_bytes: u64,
     pub(crate) file_bytes: u64,
     pub(crate) total_bytes: u64,
@@ -27,6 +28,7 @@ impl Default for Options {
             hidden: Vec::new(),
             secrets: Vec::new(),
             git: false,
+            times: false,
             ignored_bytes: 0,
             file_bytes: 100 * MB,
             total_bytes: 4096 * MB,
@@ -59,6 +61,13 @@ impl Options {
     /// repository is of no use.
     pub fn with_git(mut self) -> Self {
         self.git = true;
+        self
+    }
+
+    /// Stores when each file was modified. Build tools compare those times, and in a copy without them a stale
+    /// output can look newer than its source.
+    pub fn with_times(mut self) -> Self {
+        self.times = true;
         self
     }
 

@@ -36,8 +36,7 @@ pub fn take(store: &dyn Store, folder: &Path, options: &Options) -> Result<Id> {
     }
 
     let (root, upload) = (Root::open(&root)?, Upload::new(store));
-    let secrets = &options.secrets;
-    let mut recorder = Recorder { root, upload, secrets, started, old, new: Known::default(), settled: true };
+    let mut recorder = Recorder { root, upload, options, started, old, new: Known::default(), settled: true };
     let snapshot = recorder.folder(Path::new(""), found.entries)?;
     recorder.upload.flush()?;
     if let Some(cache) = cache {
@@ -51,7 +50,7 @@ pub fn take(store: &dyn Store, folder: &Path, options: &Options) -> Result<Id> {
 struct Recorder<'a> {
     root: Root,
     upload: Upload<'a>,
-    secrets: &'a [String],
+    options: &'a Options,
     started: Duration,
     old: Known,
     new: Known,
@@ -85,7 +84,7 @@ impl Recorder<'_> {
     fn file(&mut self, path: &Path, status: &Status) -> Result<Option<Node>> {
         let key = key(path, status);
         let node = match self.old.files.remove(&key) {
-            Some(content) => Some(Node::File { mode: status.mode, content }),
+            Some(content) => Some(self.node(status, content)),
             None => self.read(path, status)?,
         };
         match node.as_ref().and_then(Node::content).filter(|_| !racy(status, self.started)) {
@@ -103,7 +102,7 @@ impl Recorder<'_> {
         let (mut content, mut seam) = (Content::default(), Vec::new());
         for chunk in disk::chunks(file, status.size) {
             let Ok(bytes) = chunk else { return Ok(Some(Node::Skipped(Reason::Unreadable, status.trace()))) };
-            if holds_secret(self.secrets, &mut seam, &bytes) {
+            if holds_secret(&self.options.secrets, &mut seam, &bytes) {
                 return Ok(Some(Node::Skipped(Reason::Secret, status.trace())));
             }
             let id = Id::of(&bytes);
@@ -111,7 +110,11 @@ impl Recorder<'_> {
             content.chunks.push(id);
             self.upload.add(id, bytes)?;
         }
-        Ok(Some(Node::File { mode: status.mode, content }))
+        Ok(Some(self.node(status, content)))
+    }
+
+    fn node(&self, status: &Status, content: Content) -> Node {
+        Node::File { mode: status.mode, content, modified: self.options.times.then_some(status.modified) }
     }
 }
 

@@ -6,6 +6,7 @@
 //! | Tag | Kind | Fields |
 //! |---|---|---|
 //! | `f` | file | mode, size, the id of each 4 MB chunk |
+//! | `t` | file with its time | modification time in nanoseconds since 1970, then as `f` |
 //! | `l` | link | target |
 //! | `d` | folder | mode, the id of its tree |
 //! | `s` | skipped | reason (a byte), whether it is a folder (a byte), size, modification time |
@@ -120,7 +121,7 @@ pub(crate) struct Trace {
 /// One entry of a folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Node {
-    File { mode: u32, content: Content },
+    File { mode: u32, content: Content, modified: Option<u64> },
     Link(OsString),
     Folder { mode: u32, tree: Id },
     Skipped(Reason, Trace),
@@ -135,8 +136,9 @@ impl Node {
     pub fn encode(&self, name: &OsStr, out: &mut Vec<u8>) {
         encode_bytes(name.as_bytes(), out);
         match self {
-            Self::File { mode, content } => {
-                out.push(b'f');
+            Self::File { mode, content, modified } => {
+                out.push(if modified.is_some() { b't' } else { b'f' });
+                out.extend(modified.iter().flat_map(|time| time.to_le_bytes()));
                 out.extend(u64::from(*mode).to_le_bytes());
                 content.encode(out);
             }
@@ -201,7 +203,10 @@ impl<'a> Reader<'a> {
             return None;
         }
         let node = match self.array()? {
-            [b'f'] => Node::File { mode: self.number()? as u32 & 0o777, content: self.content()? },
+            [tag @ (b'f' | b't')] => {
+                let modified = if tag == b't' { Some(self.number()?) } else { None };
+                Node::File { modified, mode: self.number()? as u32 & 0o777, content: self.content()? }
+            }
             [b'l'] => Node::Link(self.text()?.to_owned()),
             [b'd'] => Node::Folder { mode: self.number()? as u32 & 0o7777, tree: self.id()? },
             [b's'] => {
@@ -277,7 +282,7 @@ mod tests {
     fn tree_of(name: &str) -> Vec<u8> {
         let mut bytes = start();
         let content = Content { size: CHUNK + 1, chunks: vec![Id::of(b"a"), Id::of(b"b")] };
-        Node::File { mode: 0o644, content }.encode(name.as_ref(), &mut bytes);
+        Node::File { mode: 0o644, content, modified: None }.encode(name.as_ref(), &mut bytes);
         Node::Link("target".into()).encode("y".as_ref(), &mut bytes);
         Node::Skipped(Reason::Git, Trace { folder: true, size: 0, modified: 1 }).encode("z".as_ref(), &mut bytes);
         bytes
@@ -289,6 +294,13 @@ mod tests {
         for name in ["", ".", "..", "a/b", "/etc", "a\0", "y"] {
             assert!(matches!(decode(Id::of(b""), &tree_of(name)), Err(Error::Damaged(_))), "{name:?}");
         }
+    }
+
+    #[test]
+    fn a_file_with_its_time_keeps_its_stored_form() {
+        let bytes = b"hame-tree\x01\x01\0\0\0\0\0\0\0at\x07\0\0\0\0\0\0\0\xa4\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
+        let file = Node::File { mode: 0o644, content: Content::default(), modified: Some(7) };
+        assert_eq!(decode(Id::of(b""), bytes).unwrap(), [("a".into(), file)]);
     }
 
     #[test]

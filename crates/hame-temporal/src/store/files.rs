@@ -30,7 +30,7 @@ impl Files {
     }
 
     pub async fn take(&self, folder: PathBuf, options: Options) -> Result<String> {
-        let options = options.with_git().hide(self.store.folder());
+        let options = options.with_git().with_times().hide(self.store.folder());
         Ok(self.blocking(move |store| hame_snapshot::take(store, &folder, &options)).await?.to_string())
     }
 

@@ -27,6 +27,17 @@ async fn a_draining_worker_finishes_its_call_and_hands_on_every_file() {
 }
 
 #[tokio::test]
+async fn output_that_is_older_than_its_source_is_still_so_in_the_next_turn() {
+    let building = bash("echo target > .gitignore; touch -t 200101010000 target; touch -t 200201010000 source");
+    let replies = [building, Reply::say("Built."), bash("find source -newer target"), Reply::say("Stale.")];
+    let Some(rig) = Rig::new(replies).await else { return };
+    let (_worker, session) = (rig.worker(), rig.session().await);
+    ended(session.run("Build it.")).await;
+    ended(session.run("Is it fresh?")).await;
+    assert_eq!(rig.results()[1].trim(), "source");
+}
+
+#[tokio::test]
 async fn a_full_worker_takes_no_more_sessions_until_one_stops() {
     let Some(rig) = Rig::new([call("slow"), Reply::say("First."), Reply::say("Second.")]).await else { return };
     let _worker = Working::start(rig.cluster.worker(&rig.agent).max_sessions(1));
