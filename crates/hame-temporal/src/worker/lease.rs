@@ -1,20 +1,19 @@
 //! One session's stay on a worker: its executor, its records and its private copy of the workspace.
 
-use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use hame_core::Risk;
 use hame_core::machine::{Machine, Outcome, Ticket, Work};
-use hame_core::{Ref, Risk};
 use hame_runtime::driver::{self, Deps, Events, Executor, Seat};
-use hame_runtime::{Error, ErrorKind, Event, Result};
+use hame_runtime::{Error, ErrorKind, Result};
 use hame_snapshot::{Options, Reason};
 use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, RwLock};
 use tokio_util::sync::CancellationToken;
 
+use super::said::Said;
 use super::{Worker, folder};
 use crate::lock;
 use crate::store::{Feed, Files, Store, Writer};
@@ -22,10 +21,6 @@ use crate::workflow::wire::Report;
 
 /// How much of what is ignored the snapshot keeps when a session lets go of its worker.
 const IGNORED_BYTES: u64 = 1 << 30;
-/// Work that takes longer than this has its events sent ahead, this often.
-const LIVE: Duration = Duration::from_millis(150);
-/// Past this many batches of one piece of work, the rest come at its end, without its reports of progress.
-const MOST_BATCHES: usize = 20_000;
 /// How long a result waits for a store that is failing.
 const STORE_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -196,63 +191,6 @@ async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) ->
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
             result => return result,
-        }
-    }
-}
-
-/// The events of one piece of work, in the batches in which they reach its watchers.
-struct Said {
-    events: Events,
-    batches: Vec<Vec<Event>>,
-    store: Store,
-    feed: Feed,
-}
-
-impl Said {
-    fn new(store: &Store, feed: Feed) -> Self {
-        let events = Events::default();
-        events.listen(Waker::noop());
-        Self { events, batches: Vec::new(), store: store.clone(), feed }
-    }
-
-    async fn send_ahead(&mut self) -> Infallible {
-        while self.batches.len() < MOST_BATCHES {
-            tokio::time::sleep(LIVE).await;
-            if !self.events.is_empty() {
-                self.batches.push(self.next_batch());
-                let place = self.batches.len() - 1;
-                self.store.put_live(self.feed, place, &self.batches[place]).await;
-            }
-        }
-        std::future::pending().await
-    }
-
-    fn next_batch(&self) -> Vec<Event> {
-        let mut batch = Vec::new();
-        while let Some(event) = self.events.pop() {
-            match (batch.last_mut(), &event) {
-                (Some(Event::Text { text, .. }), Event::Text { text: more, .. })
-                | (Some(Event::Reasoning { text, .. }), Event::Reasoning { text: more, .. }) => text.push_str(more),
-                (_, Event::Progress { .. }) if self.batches.len() >= MOST_BATCHES => {}
-                _ => batch.push(event),
-            }
-        }
-        batch
-    }
-
-    /// Puts every batch into one record, if there is any.
-    fn record(self, writer: &Writer) -> Option<Ref> {
-        let last = self.next_batch();
-        let all: Vec<_> = self.batches.iter().chain((!last.is_empty()).then_some(&last)).collect();
-        (!all.is_empty()).then(|| writer.records.put(&all))
-    }
-}
-
-impl Drop for Said {
-    fn drop(&mut self) {
-        let (store, feed, sent) = (self.store.clone(), self.feed, self.batches.len());
-        if let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| sent > 0) {
-            runtime.spawn(async move { store.delete_live(feed, sent).await });
         }
     }
 }

@@ -3,6 +3,7 @@
 mod activities;
 mod folder;
 mod lease;
+mod said;
 
 use std::any::Any;
 use std::sync::Arc;

@@ -6,7 +6,9 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use hame_core::message::Reply;
 use hame_models::ScriptedModel;
-use hame_runtime::{Agent, CommandHook, Decision, ErrorKind, HistoryItem, HookEvent, Limits, Run, Status, Subagent};
+use hame_runtime::{
+    Agent, CommandHook, Decision, ErrorKind, HistoryItem, HookEvent, Limits, Run, Status, Subagent, Tool,
+};
 use serde_json::{Value, json};
 
 use crate::rig::{Rig, Working, bash, call, ended, notice, soon};
@@ -43,6 +45,21 @@ async fn a_durable_turn_tells_the_same_events_as_a_local_one() {
     assert_eq!(durable, local);
     let statuses: Vec<_> = durable.iter().filter_map(|event| event["status"].as_str()).collect();
     assert_eq!(statuses, ["ok", "blocked", "blocked", "ok", "completed"]);
+}
+
+#[tokio::test]
+async fn a_flood_of_progress_is_cut_off_and_a_notice_after_it_still_comes() {
+    let Some(mut rig) = Rig::new([call("flood"), Reply::say("Done.")]).await else { return };
+    let flood = Tool::with_schema("flood", "Reports.", json!({"type": "object"}), async |context, _| {
+        (0..50_010).for_each(|_| context.progress("more"));
+        context.notice("that was all");
+        Ok("finished")
+    });
+    rig.agent = rig.agent.harness(rig.harness.clone().tool(flood));
+    let _worker = rig.worker();
+    let events = story(rig.session().await.run("go")).await;
+    let count = |message| events.iter().filter(|event| event["message"] == message).count();
+    assert_eq!((count("more"), count("that was all")), (50_000, 1));
 }
 
 #[tokio::test]
