@@ -61,7 +61,7 @@ impl Lease {
         let (records, folder) = (Arc::clone(&writer.records), own.as_ref().map(|own| own.join("workspace")));
         let seat = Seat { session: session.into(), context, deps, records, folder, snapshots: None };
         let executor = Executor::new(&worker.agent, seat)?;
-        let options = Options::new().hide(executor.hidden()).secrets(executor.secrets());
+        let options = Options::new().hide(executor.hidden());
         let (files, taken) = (Files::new(&store), Default::default());
         Ok(Self {
             session: session.into(),
@@ -119,7 +119,7 @@ impl Lease {
             false => Outcome::Lost,
         });
         let ran = may_write && matches!(outcome, Outcome::Called { .. } | Outcome::Lost);
-        let files = if ran { self.snapshot(0, &events).await? } else { None };
+        let files = if ran { self.snapshot(0, executor.secrets(), &events).await? } else { None };
         let said = said.record(&self.writer);
         patiently(|| self.writer.save()).await?;
         Ok(Report::Done { outcome, files, said })
@@ -132,12 +132,15 @@ impl Lease {
     }
 
     pub async fn release(&self, stopped: Option<&Machine>) -> Result<Report> {
-        if let Some((executor, machine)) = self.executor.read().await.as_ref().zip(stopped) {
-            executor.stopped(machine);
-        }
+        let secrets = {
+            let executor = self.executor.read().await;
+            let Some(executor) = executor.as_ref() else { return Ok(Report::Expired) };
+            stopped.into_iter().for_each(|machine| executor.stopped(machine));
+            executor.secrets()
+        };
         self.end().await;
         let said = Said::new(&self.store, Feed { writer: self.writer.id(), ticket: Ticket(0) });
-        let files = self.snapshot(IGNORED_BYTES, &said.events).await?.map(|(_, files)| files);
+        let files = self.snapshot(IGNORED_BYTES, secrets, &said.events).await?.map(|(_, files)| files);
         if let Some((copy, files)) = self.copy.as_ref().zip(files.as_deref()) {
             let matters = |reason| !matches!(reason, Reason::Hidden | Reason::Special);
             if let Some(left_out) = patiently(|| copy.files.left_out(files, matters)).await? {
@@ -149,10 +152,17 @@ impl Lease {
         Ok(Report::Released { files, said })
     }
 
-    async fn snapshot(&self, ignored_bytes: u64, events: &Events) -> Result<Option<(u64, String)>> {
+    /// `secrets` are those of the moment, since an MCP server's become known only when it connects.
+    async fn snapshot(
+        &self,
+        ignored_bytes: u64,
+        secrets: Vec<String>,
+        events: &Events,
+    ) -> Result<Option<(u64, String)>> {
         let Some(copy) = &self.copy else { return Ok(None) };
         let mut taken = copy.taken.lock().await;
-        let options = copy.options.clone().with_ignored(ignored_bytes).cache(copy.folder.join("cache"));
+        let options =
+            copy.options.clone().secrets(secrets).with_ignored(ignored_bytes).cache(copy.folder.join("cache"));
         match patiently(|| copy.files.take(copy.workspace(), options.clone())).await {
             Ok(files) => {
                 *taken += 1;

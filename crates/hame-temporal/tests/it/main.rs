@@ -5,5 +5,6 @@
 mod recorded;
 mod rig;
 mod server;
+mod services;
 mod sessions;
 mod workers;
