@@ -1,5 +1,7 @@
 //! Turns a tool's result, of any kind of content, into text and images. Base64 never becomes text.
 
+use std::collections::HashSet;
+
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use hame_core::message::Image;
@@ -32,7 +34,9 @@ impl Output {
         for block in blocks {
             has_text |= output.add(block);
         }
-        if let Some(structured) = result.get("structuredContent").filter(|_| !has_text) {
+        if let Some(structured) = result.get("structuredContent").filter(|_| !has_text)
+            && !repeats(structured, &blocks.iter().filter_map(base64_of).collect())
+        {
             output.line(&structured.to_string());
         }
         output
@@ -100,6 +104,20 @@ impl Output {
 
 fn field<'a>(value: &'a Value, key: &str) -> &'a str {
     value[key].as_str().unwrap_or_default()
+}
+
+fn base64_of(block: &Value) -> Option<&str> {
+    block["data"].as_str().or(block["resource"]["blob"].as_str()).filter(|data| !data.is_empty())
+}
+
+/// Whether structured content holds a block's base64 again, as the reference file server's does for an image.
+fn repeats(structured: &Value, base64: &HashSet<&str>) -> bool {
+    match structured {
+        Value::String(text) => base64.contains(text.as_str()),
+        Value::Array(items) => items.iter().any(|item| repeats(item, base64)),
+        Value::Object(fields) => fields.values().any(|field| repeats(field, base64)),
+        _ => false,
+    }
 }
 
 fn address(resource: &Value) -> &str {
@@ -170,5 +188,15 @@ mod tests {
         let read = |content| Output::read(&json!({"content": content, "structuredContent": {"n": 1}})).text;
         assert_eq!(read(json!([])), r#"{"n":1}"#);
         assert_eq!(read(json!([{"type": "text", "text": "one"}])), "one");
+    }
+
+    #[test]
+    fn structured_content_that_repeats_binary_data_is_left_out() {
+        let png = STANDARD.encode(b"\x89PNG\r\n\x1a\n");
+        for block in [json!({"type": "image", "data": png}), json!({"type": "resource", "resource": {"blob": png}})] {
+            let read = |structured| Output::read(&json!({"content": [block], "structuredContent": structured})).text;
+            assert!(read(json!({"content": [block]})).ends_with("[image 1: image/png]"));
+            assert!(read(json!({"width": 1})).ends_with(r#"{"width":1}"#));
+        }
     }
 }
