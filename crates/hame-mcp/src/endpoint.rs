@@ -65,7 +65,8 @@ impl Endpoint {
     /// Removes the credentials that a server may echo. The gate knows only those that come from variables.
     pub(crate) fn redact(&self, mut text: String) -> String {
         let headers = self.headers.iter().filter(|(name, _)| looks_secret(name.as_str()));
-        let values = headers.filter_map(|(_, value)| value.to_str().ok()?.rsplit(' ').next().map(str::to_owned));
+        let values = headers.filter_map(|(_, value)| value.to_str().ok()).flat_map(|value| value.split(';'));
+        let values = values.filter_map(|value| value.rsplit(' ').next().map(str::to_owned));
         for secret in values.chain(self.tokens.iter().flat_map(Tokens::sent)) {
             if secret.len() >= SHORTEST_SECRET && text.contains(&secret) {
                 text = text.replace(&secret, "[redacted]");
@@ -147,7 +148,11 @@ impl Endpoint {
         if let (Some(tokens), Some(challenge)) = (&self.tokens, &challenge) {
             tokens.remember(challenge).await;
         }
-        let moved = header(response, LOCATION).map(|to| format!("a redirect to {to}, which is not followed"));
+        // A redirect repeats the path and the query, and with them any key that is there.
+        let moved = header(response, LOCATION).and_then(|to| self.url.join(to).ok()).map(|to| {
+            let origin = to.origin().ascii_serialization();
+            format!("a redirect to {origin}/…, which is not followed; correct url")
+        });
         let gateway = gateway_detail(response);
         let detail = self.redact(gateway.or(moved).unwrap_or_else(|| String::from_utf8_lossy(body).into_owned()));
         let mut detail: String =

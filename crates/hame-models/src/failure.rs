@@ -37,7 +37,11 @@ pub fn of_response(status: StatusCode, headers: &HeaderMap, body: &str) -> Model
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).map(str::trim);
     let parsed = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
     let words = match header("location") {
-        Some(location) if status.is_redirection() => format!("the key is not sent on to {location}; correct base_url"),
+        Some(location) if status.is_redirection() => {
+            // A redirect repeats the query of `base_url`, which may hold a key.
+            let place = location.split_once('?').map_or(location, |(place, _)| place);
+            format!("the key is not sent on to {place}; correct base_url")
+        }
         _ => words(&parsed),
     };
     let kind = match (status.as_u16(), kind_in(&words), header("x-should-retry")) {

@@ -82,6 +82,20 @@ async fn credentials_follow_a_redirect_only_within_their_origin() {
 }
 
 #[tokio::test]
+async fn a_redirect_that_is_not_followed_does_not_show_a_key_in_the_url() {
+    let (url, _) = site(|visit| reply(301, &format!("location: /new{}\r\n", visit.target), "")).await;
+    let error = remote(endpoint(&format!("{url}/s3cret?key=s3cret"), &[])).tools().await.unwrap_err().to_string();
+    assert!(error.contains("a redirect to http://127.0.0.1") && !error.contains("s3cret"), "{error}");
+}
+
+#[tokio::test]
+async fn each_cookie_that_the_server_echoes_is_redacted() {
+    let (url, _) = site(|visit| reply(403, "", &visit.headers["cookie"])).await;
+    let error = remote(endpoint(&url, &[("Cookie", "session=0123456789; a=1")])).tools().await.unwrap_err();
+    assert_eq!(error.to_string(), "it answered HTTP 403: [redacted]; a=1");
+}
+
+#[tokio::test]
 async fn a_credential_that_the_server_echoes_is_redacted() {
     let (url, _) = site(|visit| {
         let echo = format!("{} for {}", visit.headers["authorization"], visit.headers["x-tenant"]);

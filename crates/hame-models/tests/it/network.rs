@@ -63,9 +63,10 @@ async fn proxy_variables_are_honoured() {
 #[tokio::test]
 async fn a_redirect_does_not_take_the_key_elsewhere() {
     let ((mut conversation, server), elsewhere) = (start("anthropic/test").await, Server::start(None).await);
-    server.plays([answer(307, &format!("location: http://127.0.0.1:{}/\r\n", elsewhere.port), "")]);
+    server.plays([answer(307, &format!("location: http://127.0.0.1:{}/?key=s3cret\r\n", elsewhere.port), "")]);
     let error = conversation.ask().await.unwrap_err();
     assert!(error.kind == ModelErrorKind::BadRequest && error.message.contains("base_url"), "{error}");
+    assert!(!error.message.contains("s3cret"), "{error}");
     assert_eq!(elsewhere.connections(), 0);
 }
 
