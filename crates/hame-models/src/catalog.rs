@@ -123,7 +123,17 @@ pub fn open(name: &str, endpoint: &Endpoint) -> Result<Arc<dyn Model>, OpenError
 /// The variables whose values this model sends as its key, and which must therefore be redacted.
 pub fn key_variables(name: &str, endpoint: &Endpoint) -> Vec<String> {
     let usual = split(name).ok().and_then(|(service, _)| service.key_variable);
-    endpoint.api_key_env.as_deref().or(usual).map(String::from).into_iter().collect()
+    let variable = endpoint.api_key_env.as_deref().or(usual).filter(|name| !may_be_a_key(name));
+    variable.map(String::from).into_iter().collect()
+}
+
+/// Whether what was given as a variable's name may be the key itself, which must be neither repeated nor stored.
+///
+/// Mistral's keys, among others, are also legal names: long runs of letters and digits that are not all capitals.
+pub fn may_be_a_key(name: &str) -> bool {
+    let is_legal = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let is_random = |part: &str| part.len() >= 24 && part.bytes().any(|byte| byte.is_ascii_lowercase());
+    !is_legal || (name.split('_').any(is_random) && std::env::var_os(name).is_none())
 }
 
 /// Every provider's usual key variable, in the order that [`default_model`] tries them.
@@ -162,8 +172,7 @@ fn split(name: &str) -> Result<(&'static Service, &str), OpenError> {
 }
 
 fn read_key(name: &str, model: &str) -> Result<Key, OpenError> {
-    // What is no variable's name is probably the key itself, so it is not repeated.
-    if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+    if may_be_a_key(name) {
         let remedy = "api_key_env must be the name of an environment variable, such as \"MISTRAL_API_KEY\"";
         return Err(OpenError::new("api_key_env", remedy));
     }

@@ -24,6 +24,8 @@ mod server;
 mod sse;
 mod transcript;
 
-pub use catalog::{Endpoint, OpenError, default_model, key_variables, mistral_origin, open, provider_key_variables};
+pub use catalog::{
+    Endpoint, OpenError, default_model, key_variables, may_be_a_key, mistral_origin, open, provider_key_variables,
+};
 pub use model::{Delta, Model, ModelError, ModelErrorKind, Request, RequestCache};
 pub use scripted::{ScriptedModel, SeenRequest};

@@ -72,6 +72,9 @@ impl ClusterBuilder {
         let address = profile.address.insert(address.unwrap_or_else(|| "localhost:7233".into())).clone();
         let namespace = self.namespace.or(profile.namespace.take()).unwrap_or_else(|| "default".into());
         if let Some(variable) = self.api_key_env {
+            if hame_models::may_be_a_key(&variable) {
+                return Err(Error::new(ErrorKind::Config, "api_key_env must be the name of an environment variable"));
+            }
             let unset = || Error::new(ErrorKind::Config, format!("{variable} is not set; it holds Temporal's API key"));
             profile.api_key = Some(std::env::var(&variable).ok().filter(|key| !key.is_empty()).ok_or_else(unset)?);
         }

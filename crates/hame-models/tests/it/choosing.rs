@@ -18,12 +18,20 @@ fn a_mistake_names_its_setting_and_its_remedy() {
         ("compatible/x", endpoint(None, None), "model", "needs a base_url"),
         ("compatible/x", endpoint(Some("localhost:8080"), None), "base_url", "starts with http://"),
         ("x", endpoint(None, Some("HAME_NO_SUCH_KEY")), "api_key_env", "HAME_NO_SUCH_KEY is not set"),
-        ("x", endpoint(None, Some("sk-secret")), "api_key_env", "name of an environment variable"),
         ("script/absent.json", endpoint(None, None), "model", "cannot read the script absent.json"),
     ] {
         let error = open(name, &endpoint).err().unwrap();
         assert!(error.setting == setting && error.message.contains(words), "{error:?}");
-        assert!(!error.message.contains("sk-secret"));
+    }
+}
+
+#[test]
+fn a_key_in_place_of_its_variables_name_is_neither_repeated_nor_stored() {
+    for key in ["sk-secret", &"aB3d".repeat(8), &format!("gsk_{}", "0f".repeat(16))] {
+        let endpoint = endpoint(None, Some(key));
+        let message = open("x", &endpoint).err().unwrap().message;
+        assert!(message.contains("name of an environment variable") && !message.contains(key), "{message}");
+        assert!(key_variables("x", &endpoint).is_empty());
     }
 }
 

@@ -4,6 +4,7 @@ use std::fs;
 
 use hame_core::message::Reply;
 use hame_runtime::Status;
+use hame_temporal::Cluster;
 
 use crate::rig::{Rig, Working, bash, call, connect, ended, notice, soon};
 
@@ -58,6 +59,12 @@ async fn a_worker_with_another_store_is_named_and_passed_over() {
     astray.drained().await;
     let _worker = rig.worker();
     assert_eq!(ended(run).await.answer, "Done.");
+}
+
+#[tokio::test]
+async fn a_key_in_place_of_its_variables_name_is_not_repeated() {
+    let error = Cluster::builder().api_key_env("head.claims.signature").connect().await.unwrap_err();
+    assert_eq!(error.to_string(), "api_key_env must be the name of an environment variable");
 }
 
 #[tokio::test]
