@@ -140,7 +140,11 @@ impl<'a> Rewriter<'a> {
     fn merge_alternatives(&mut self, node: &mut Object) {
         self.merge_all_of(node);
         for combiner in ["anyOf", "oneOf"] {
-            for mut branch in self.branches(node, combiner) {
+            for mut branch in take_branches(node, combiner) {
+                // Alternatives lie side by side, so one's reference is no part of the path to the next.
+                let depth = self.open.len();
+                self.inline(&mut branch);
+                self.open.truncate(depth);
                 merge_properties(node, &mut branch, |known, other| {
                     if let Some(Value::Array(options)) = known.get_mut("anyOf") {
                         options.push(other);
@@ -153,7 +157,8 @@ impl<'a> Rewriter<'a> {
     }
 
     fn merge_all_of(&mut self, node: &mut Object) {
-        for mut branch in self.branches(node, "allOf") {
+        for mut branch in take_branches(node, "allOf") {
+            self.inline(&mut branch);
             merge_properties(node, &mut branch, |_, _| {});
             for (keyword, value) in branch {
                 match (node.get_mut(&keyword), value) {
@@ -167,17 +172,15 @@ impl<'a> Rewriter<'a> {
             }
         }
     }
+}
 
-    /// Takes the combiner out of the node, and gives its branches with their references resolved.
-    fn branches(&mut self, node: &mut Object, combiner: &str) -> Vec<Object> {
-        let Some(Value::Array(branches)) = node.shift_remove(combiner) else { return Vec::new() };
-        let resolve = |branch| {
-            let Value::Object(mut branch) = branch else { return None };
-            self.inline(&mut branch);
-            Some(branch)
-        };
-        branches.into_iter().filter_map(resolve).collect()
-    }
+/// Takes the combiner out of the node, and gives its branches.
+fn take_branches(node: &mut Object, combiner: &str) -> Vec<Object> {
+    let Some(Value::Array(branches)) = node.shift_remove(combiner) else { return Vec::new() };
+    branches
+        .into_iter()
+        .filter_map(|branch| if let Value::Object(branch) = branch { Some(branch) } else { None })
+        .collect()
 }
 
 fn merge_properties(node: &mut Object, branch: &mut Object, on_clash: impl Fn(&mut Value, Value)) {

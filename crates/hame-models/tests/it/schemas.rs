@@ -35,6 +35,15 @@ async fn alternatives_at_the_root_are_merged_and_arrays_get_items() {
 }
 
 #[tokio::test]
+async fn every_one_of_many_alternatives_by_reference_is_offered() {
+    let action = |n: usize| json!({"properties": {n.to_string(): {"type": "string"}}});
+    let definitions: Value = (0..40).map(|n| (n.to_string(), action(n))).collect();
+    let references: Value = (0..40).map(|n| json!({"$ref": format!("#/$defs/{n}")})).collect();
+    let sent = as_sent("anthropic/test", json!({"oneOf": references, "$defs": definitions})).await;
+    assert_eq!(sent["properties"].as_object().unwrap().len(), 40);
+}
+
+#[tokio::test]
 async fn gemini_gets_no_references_and_no_keywords_that_it_refuses() {
     let schema = json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",
