@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout_at};
@@ -84,13 +85,13 @@ impl Client {
 
     /// The server's tools, listed again if it has restarted or has said that they changed.
     /// While they stay the same, so does the `Arc`.
-    pub async fn tools(&self) -> Result<Arc<Listing>, Error> {
-        Ok(self.ready(false).await?.1)
+    pub fn tools(&self) -> BoxFuture<'_, Result<Arc<Listing>, Error>> {
+        Box::pin(async { Ok(self.ready(false).await?.1) })
     }
 
     /// The same, but asks the server in any case. Callers that come together share one request.
-    pub async fn tools_afresh(&self) -> Result<Arc<Listing>, Error> {
-        Ok(self.ready(true).await?.1)
+    pub fn tools_afresh(&self) -> BoxFuture<'_, Result<Arc<Listing>, Error>> {
+        Box::pin(async { Ok(self.ready(true).await?.1) })
     }
 
     /// Whether the tools may no longer be `listing`. It neither waits nor sends anything.
@@ -102,27 +103,31 @@ impl Client {
 
     /// Calls a tool, once: whatever goes wrong, a call that the server may have begun is not sent again.
     /// Dropping the future cancels the call at the server.
-    pub async fn call(
-        &self,
-        tool: &str,
-        arguments: &Value,
-        progress: &(dyn Fn(Progress) + Sync),
-    ) -> Result<Output, Error> {
-        let (connection, _) = self.ready(false).await?;
-        let report =
-            |report: Progress| progress(Progress { message: report.message.map(|m| self.redact(m)), ..report });
-        match connection.call(tool, arguments, &report).await {
-            Ok(output) => Ok(Output { text: self.redact(output.text), ..output }),
-            Err(error) => Err(error.map_text(|text| self.redact(text))),
-        }
+    pub fn call<'a>(
+        &'a self,
+        tool: &'a str,
+        arguments: &'a Value,
+        progress: &'a (dyn Fn(Progress) + Sync),
+    ) -> BoxFuture<'a, Result<Output, Error>> {
+        Box::pin(async move {
+            let (connection, _) = self.ready(false).await?;
+            let report =
+                |report: Progress| progress(Progress { message: report.message.map(|m| self.redact(m)), ..report });
+            match connection.call(tool, arguments, &report).await {
+                Ok(output) => Ok(Output { text: self.redact(output.text), ..output }),
+                Err(error) => Err(error.map_text(|text| self.redact(text))),
+            }
+        })
     }
 
     /// Ends the connection politely, unless a call is using it. A later call connects again.
-    pub async fn close(&self) {
-        let connection = self.link.state.try_lock().ok().and_then(|mut state| state.connection.take());
-        if let Some(connection) = connection.and_then(Arc::into_inner) {
-            connection.close().await;
-        }
+    pub fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            let connection = self.link.state.try_lock().ok().and_then(|mut state| state.connection.take());
+            if let Some(connection) = connection.and_then(Arc::into_inner) {
+                connection.close().await;
+            }
+        })
     }
 
     /// Removes the credentials that this client sends, which a server may echo.

@@ -1,5 +1,7 @@
 //! The MCP client: connections that mend themselves, OAuth, and the checks on what a server says of its tools.
 //!
+//! The methods that reach into `rmcp` return boxed futures. An `async fn` would be compiled again in each crate above.
+//!
 //! Internal to hame. Depend on the `hame` crate instead; this one changes without notice.
 
 pub mod limits;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hame_models::http::cause;
 use hame_runtime::{Agent, Error, ErrorKind, Result, SessionInfo, Status, driver};
@@ -66,6 +67,16 @@ impl ClusterBuilder {
 
     /// Connects to both, and fails within seconds if either cannot be reached.
     pub async fn connect(self) -> Result<Cluster> {
+        self.connect_boxed().await
+    }
+
+    /// An `async fn` is compiled in each crate that awaits it, and this one holds all of Temporal's gRPC client.
+    /// Behind a box it is compiled once, here, and not at each build of a user's program.
+    fn connect_boxed(self) -> BoxFuture<'static, Result<Cluster>> {
+        Box::pin(self.dial())
+    }
+
+    async fn dial(self) -> Result<Cluster> {
         let invalid = |why| Error::new(ErrorKind::Config, format!("Temporal's settings cannot be used: {why}"));
         let mut profile = load_client_config_profile(Default::default(), None).map_err(invalid)?;
         let address = self.address.or(profile.address.take()).filter(|it| !it.is_empty());

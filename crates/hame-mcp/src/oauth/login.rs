@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use rmcp::transport::auth::{
     AuthorizationCallback, AuthorizationManager, InMemoryCredentialStore, OAuthClientConfig, WWWAuthenticateParams,
@@ -33,7 +34,11 @@ pub struct Login {
 impl Login {
     /// Finds the server's authorization server and registers with it. There is no login if the server wants none.
     /// `endpoint` is the one without tokens.
-    pub async fn begin(endpoint: Endpoint, tokens: Tokens) -> Result<Option<Self>, Error> {
+    pub fn begin(endpoint: Endpoint, tokens: Tokens) -> BoxFuture<'static, Result<Option<Self>, Error>> {
+        Box::pin(Self::register(endpoint, tokens))
+    }
+
+    async fn register(endpoint: Endpoint, tokens: Tokens) -> Result<Option<Self>, Error> {
         let stored: Stored = tokens.file.read()?;
         let client = Client::new(Transport::Http(endpoint), Options::default());
         let (refused, challenge) = match client.tools().await {
@@ -128,7 +133,11 @@ impl Login {
     }
 
     /// Trades the code in the address that the browser came back to for tokens, and stores them.
-    pub async fn finish(self, redirected: &str) -> Result<(), Error> {
+    pub fn finish(self, redirected: &str) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(self.trade(redirected))
+    }
+
+    async fn trade(self, redirected: &str) -> Result<(), Error> {
         let url = Url::parse(redirected.trim())
             .map_err(|_| Error::Failed(format!("that is not an address; it should start with {}", self.redirect)))?;
         if let Some(error) = parameter(&url, "error") {

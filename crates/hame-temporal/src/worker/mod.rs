@@ -89,7 +89,7 @@ impl Worker {
         let (runtime, (report, mut polling)) = (tokio::runtime::Handle::current(), oneshot::channel());
         let polled = Arc::clone(&host);
         let thread = std::thread::Builder::new().name("hame-worker".into());
-        let started = thread.spawn(move || report.send(runtime.block_on(poll(polled)).map_err(|it| it.to_string())));
+        let started = thread.spawn(move || report.send(poll_on(&runtime, polled)));
         started.map_err(|error| Error::new(ErrorKind::Failed, format!("the worker cannot start: {error}")))?;
 
         let working = async {
@@ -112,6 +112,11 @@ impl Worker {
             }
         }
     }
+}
+
+/// Not generic and not async, so that Temporal's worker is compiled here rather than in the caller's crate.
+fn poll_on(runtime: &tokio::runtime::Handle, host: Arc<Host>) -> Result<(), String> {
+    runtime.block_on(poll(host)).map_err(|error| error.to_string())
 }
 
 /// Polls the agent's queue and this worker's own, until the host is dead.
