@@ -16,6 +16,8 @@ use crate::source::ToolSource;
 use crate::tool::{Demands, is_legal_name};
 use crate::{Error, Result, Tool, tools};
 
+pub(crate) const NOT_A_NAME: &str = "what looks like its value; give the name of an environment variable that holds it";
+
 pub(crate) struct Assembly {
     definition: Arc<Definition>,
     /// Opened on first use, since listing tools, replaying and a durable client need no key.
@@ -59,7 +61,11 @@ impl Assembly {
             variables.extend(hame_models::key_variables(name, &definition.endpoint));
         }
         variables.extend(sandbox.iter().flat_map(|sandbox| sandbox.secrets.iter().cloned()));
-        variables.extend(demands.iter().flat_map(|demands| demands.secrets.iter().cloned()));
+        variables.extend(demands.iter().flat_map(|it| it.secrets.iter().chain(&it.optional_secrets).cloned()));
+        // These names are stored, and errors repeat them.
+        if variables.iter().any(|name| hame_models::may_be_a_key(name)) {
+            return Err(Error::config(format!("a secret is named by {NOT_A_NAME}")));
+        }
 
         let answer_schema = definition.output_schema.as_ref().map(Schema::compile).transpose();
         Ok(Self {

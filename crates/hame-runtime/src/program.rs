@@ -50,7 +50,8 @@ impl Program {
         match &self.place {
             Place::Sandbox => Demands { sandbox: true, ..Demands::default() },
             Place::OwnSandbox(grants) => {
-                Demands { sandbox: true, privileged, folder: None, secrets: grants.secrets.keys().cloned().collect() }
+                let secrets = grants.secrets.keys().cloned().collect();
+                Demands { sandbox: true, privileged, secrets, ..Demands::default() }
             }
             Place::Host(folder) => Demands { privileged, folder: Some(folder.clone()), ..Demands::default() },
         }

@@ -69,6 +69,8 @@ pub struct Demands {
     pub folder: Option<PathBuf>,
     /// The names of its secrets' variables.
     pub secrets: Vec<String>,
+    /// The same for those that need not be set.
+    pub optional_secrets: Vec<String>,
 }
 
 #[derive(Clone, Copy, Default)]

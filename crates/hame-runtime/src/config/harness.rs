@@ -148,7 +148,11 @@ impl Config {
     }
 
     pub(super) fn variable(&self, at: &[&str], name: &str) -> Result<()> {
-        hame_sandbox::check_variable(name).map_err(|why| self.document.error(at, why))
+        hame_sandbox::check_variable(name).map_err(|why| self.document.error(at, why))?;
+        match hame_models::may_be_a_key(name) {
+            true => Err(self.document.error(at, format_args!("it is {}", crate::assembly::NOT_A_NAME))),
+            false => Ok(()),
+        }
     }
 
     /// Checks each entry of the list at `at`, so that an error has the entry's own line.

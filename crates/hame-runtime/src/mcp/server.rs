@@ -57,6 +57,7 @@ impl Server {
             return Err(wrong("its name is empty"));
         }
         offer::filter(self.kind.settings()).map_err(|error| wrong(&format!("its tools have a bad glob: {error}")))?;
+        let variables = self.secret_variables().into_iter().map(str::to_owned).collect();
         match &self.kind {
             Kind::Connector(_) => {}
             Kind::Remote(remote) => {
@@ -77,12 +78,15 @@ impl Server {
                     privileged: if is_privileged { local.command.clone() } else { Vec::new() },
                     folder: (!local.sandboxed).then(|| local.folder.clone()),
                     secrets: secrets.keys().cloned().collect(),
+                    optional_secrets: variables,
                 });
             }
         }
         // An optional server whose token is not set is one that cannot be reached.
-        let needed = self.secret_variables().into_iter().filter(|_| !self.kind.settings().optional);
-        Ok(Demands { secrets: needed.map(str::to_owned).collect(), ..Demands::default() })
+        Ok(match self.kind.settings().optional {
+            true => Demands { optional_secrets: variables, ..Demands::default() },
+            false => Demands { secrets: variables, ..Demands::default() },
+        })
     }
 
     /// The variables whose values the server is given and a result must not show.
