@@ -1,8 +1,10 @@
 //! Values and errors on their way between Rust and Python.
 
+use std::path::PathBuf;
+
 use hame::{Error, ErrorKind};
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use serde::Serialize;
@@ -70,9 +72,9 @@ impl FromPyObject<'_, '_> for Json {
 
 fn value_of(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Value> {
     if depth > DEEPEST {
-        return Err(PyValueError::new_err(format!("it is nested more than {DEEPEST} deep, or holds itself")));
+        return Err(config_error(object.py(), format!("it is nested more than {DEEPEST} deep, or holds itself")));
     }
-    let no_number = || PyValueError::new_err(format!("JSON has no room for the number {object}"));
+    let no_number = || config_error(object.py(), format!("JSON has no room for the number {object}"));
     if object.is_none() {
         Ok(Value::Null)
     } else if let Ok(text) = object.cast::<PyString>() {
@@ -102,6 +104,17 @@ impl FromPyObject<'_, '_> for Text {
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         Ok(Self(object.cast::<PyString>()?.to_string_lossy().into_owned()))
+    }
+}
+
+/// A path in which `~` is the home folder, as it is in `hame.toml`.
+pub struct Place(pub PathBuf);
+
+impl FromPyObject<'_, '_> for Place {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        object.py().import("os.path")?.call_method1("expanduser", (object,))?.extract().map(Self)
     }
 }
 

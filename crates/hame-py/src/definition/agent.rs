@@ -14,6 +14,9 @@ pub fn agent(settings: &Settings<'_>) -> PyResult<Agent> {
     agent = settings.set(agent, "name", |agent, name: String| agent.name(name))?;
     agent = settings.set(agent, "base_url", |agent, url: String| agent.base_url(url))?;
     agent = settings.set(agent, "api_key_env", |agent, variable: String| agent.api_key_env(variable))?;
+    if settings.get("temperature")?.is_some_and(|temperature: f64| !temperature.is_finite()) {
+        return Err(settings.wrong("temperature", "it must be a finite number"));
+    }
     agent = settings.set(agent, "temperature", Agent::temperature)?;
     agent = settings.set(agent, "reasoning_effort", |agent, effort: String| agent.reasoning_effort(effort))?;
     agent = settings.set(agent, "_output_schema", |agent, Json(schema)| agent.output_schema(schema))?;

@@ -1,7 +1,5 @@
 //! The settings of a harness, its rules and its tools.
 
-use std::path::PathBuf;
-
 use hame::{CommandTool, Harness, Mode, Permissions, Tool};
 use pyo3::prelude::*;
 
@@ -9,7 +7,7 @@ use super::hook::{Returned, hook};
 use super::sandbox::sandbox;
 use super::servers::servers_and_skills;
 use super::{ConfigFile, Settings, apply};
-use crate::convert::{Json, Text};
+use crate::convert::{Json, Place, Text};
 
 pub const MODES: &[(&str, Mode)] =
     &[("risk", Mode::Risk), ("allow", Mode::Allow), ("ask", Mode::Ask), ("deny", Mode::Deny)];
@@ -30,8 +28,9 @@ pub fn harness(settings: &Settings<'_>) -> PyResult<Harness> {
     if let Some(settings) = settings.child("permissions")? {
         harness = permissions(harness, &settings)?;
     }
-    harness =
-        settings.set_list(harness, "protect", |it, paths: Vec<PathBuf>| paths.iter().fold(it, Harness::protect))?;
+    harness = settings.set_list(harness, "protect", |it, paths: Vec<Place>| {
+        paths.into_iter().fold(it, |it, Place(path)| it.protect(path))
+    })?;
     harness = settings.set_list(harness, "secrets", |it, names: Vec<String>| names.iter().fold(it, Harness::secret))?;
     servers_and_skills(harness, settings)
 }

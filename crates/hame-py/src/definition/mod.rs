@@ -12,14 +12,14 @@ use std::time::Duration;
 
 use pyo3::conversion::FromPyObjectOwned;
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyDict, PyList, PyString};
 use serde::de::DeserializeOwned;
 
 pub use agent::{Ruling, agent};
 pub use hook::{Messages, output_for_python};
 
 use crate::callback::{Callback, Routes};
-use crate::convert::{Json, config_error, exception};
+use crate::convert::{Json, Place, config_error, exception};
 
 /// A `hame.toml`, read once.
 #[pyclass(frozen, module = "hame._native")]
@@ -31,7 +31,8 @@ pub struct ConfigFile {
 #[pymethods]
 impl ConfigFile {
     #[new]
-    fn new(py: Python<'_>, path: PathBuf, with_agent: bool) -> PyResult<Self> {
+    fn new(py: Python<'_>, path: Place, with_agent: bool) -> PyResult<Self> {
+        let Place(path) = path;
         let read = || {
             let agent = with_agent.then(|| hame::Agent::from_file(&path)).transpose()?;
             Ok(Self { harness: hame::Harness::from_file(&path)?, agent })
@@ -96,7 +97,15 @@ impl<'py> Settings<'py> {
     fn list<T: FromPyObjectOwned<'py>>(&self, name: &str) -> PyResult<Option<Vec<T>>> {
         let value = self.object.getattr(name)?;
         if value.is_instance_of::<PyString>() {
-            return Err(self.wrong(name, format!("it takes a list, such as [{}]", value.repr()?)));
+            let words = if name == "command" {
+                value.call_method0("split")?
+            } else {
+                PyList::new(value.py(), [&value])?.into_any()
+            };
+            return Err(self.wrong(name, format!("it takes a list, such as {}", words.repr()?)));
+        }
+        if value.is_instance_of::<PyDict>() && matches!(name, "env" | "secrets") {
+            return Err(self.wrong(name, "it takes a list of variables' names; set their values in os.environ"));
         }
         self.get(name)
     }
@@ -107,7 +116,16 @@ impl<'py> Settings<'py> {
         if words.is_empty() {
             return Err(self.wrong("command", "it must name a program"));
         }
-        Ok(words.iter().map(|word| word.to_string_lossy().into_owned()).collect())
+        let spell = |word: &PathBuf| {
+            let word = word.to_string_lossy();
+            // A word with spaces is more likely a shell's line than a path.
+            if !word.starts_with("~/") || word.contains(char::is_whitespace) {
+                return Ok(word.into_owned());
+            }
+            let Place(path) = PyString::new(self.object.py(), &word).extract()?;
+            Ok(path.to_string_lossy().into_owned())
+        };
+        words.iter().map(spell).collect()
     }
 
     fn set_flag<B>(&self, builder: B, name: &str, method: impl FnOnce(B) -> B) -> PyResult<B> {
@@ -132,9 +150,10 @@ impl<'py> Settings<'py> {
     }
 
     fn set_secrets<B>(&self, builder: B, method: impl Fn(B, String, Vec<String>) -> B) -> PyResult<B> {
-        self.set(builder, "secrets", |builder, secrets: BTreeMap<String, Vec<String>>| {
-            secrets.into_iter().fold(builder, |builder, (name, hosts)| method(builder, name, hosts))
-        })
+        let shape = r#"it takes each variable's name with its hosts, such as {"GITHUB_TOKEN": ["api.github.com"]}"#;
+        let secrets: Option<BTreeMap<String, Vec<String>>> =
+            self.get("secrets").map_err(|_| self.wrong("secrets", shape))?;
+        Ok(secrets.into_iter().flatten().fold(builder, |builder, (name, hosts)| method(builder, name, hosts)))
     }
 
     /// One of a few words.

@@ -1,13 +1,13 @@
 //! The settings of MCP servers, connectors and skills.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use hame::{Connector, Harness, LocalMcp, RemoteMcp, Skill};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use super::Settings;
+use crate::convert::Place;
 
 /// Every kind of server has these builder methods, and there is no trait for them.
 macro_rules! configured {
@@ -34,7 +34,7 @@ pub fn servers_and_skills(mut harness: Harness, settings: &Settings<'_>) -> PyRe
     }
     for settings in settings.children("skills")? {
         harness = harness.skill(match settings.kind()?.as_str() {
-            "local" => Skill::local(settings.need::<PathBuf>("directory")?),
+            "local" => Skill::local(settings.need::<Place>("directory")?.0),
             _ => Skill::registry(settings.need::<String>("id")?, settings.get::<u32>("version")?),
         });
     }
@@ -60,7 +60,7 @@ fn remote(settings: &Settings<'_>) -> PyResult<RemoteMcp> {
 
 fn local(settings: &Settings<'_>) -> PyResult<LocalMcp> {
     let mut server = LocalMcp::new(settings.argv()?);
-    server = settings.set(server, "folder", |it, folder: PathBuf| it.folder(folder))?;
+    server = settings.set(server, "folder", |it, Place(folder)| it.folder(folder))?;
     server = settings.set_flag(server, "sandboxed", LocalMcp::sandboxed)?;
     server = settings.set_list(server, "env", |it, names: Vec<String>| it.env(names))?;
     server = settings.set_network(server, LocalMcp::network)?;
