@@ -131,7 +131,10 @@ async def approvals() -> list[Waiting]:
 @app.post("/approvals/{session_id}/{call}")
 async def decide(session_id: str, call: str, decision: Decision, by: Annotated[str, Depends(manager)]) -> Answer:
     async with await agent.open_session(session_id, deps=shop) as session:
-        result = await (session.approve(call, by) if decision.approve else session.deny(call, by, decision.reason))
+        if decision.approve:
+            result = await session.approve(call, by=by)
+        else:
+            result = await session.deny(call, by=by, reason=decision.reason)
     return Answer(result.stop_reason, result.text)
 
 

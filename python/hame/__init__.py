@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from . import durable as durable, events as events
     from ._agent import Agent as Agent
     from ._blocking import run_sync as run_sync
-    from ._commands import CommandHook as CommandHook, CommandTool as CommandTool, SandboxTools as SandboxTools
+    from ._commands import CommandHook as CommandHook, CommandTool as CommandTool
     from ._context import Context as Context
     from ._errors import (
         ConfigError as ConfigError,
@@ -31,13 +31,7 @@ if TYPE_CHECKING:
         retry as retry,
         skip as skip,
     )
-    from ._messages import (
-        Call as Call,
-        Message as Message,
-        Reply as Reply,
-        ScriptedModel as ScriptedModel,
-        SeenRequest as SeenRequest,
-    )
+    from ._messages import Call as Call, Message as Message, Reply as Reply
     from ._native import __version__ as __version__
     from ._output import Image as Image, Output as Output
     from ._permissions import (
@@ -68,6 +62,8 @@ if TYPE_CHECKING:
         Unconfined as Unconfined,
         Workspace as Workspace,
     )
+    from ._sandbox_tools import SandboxTools as SandboxTools
+    from ._scripted import ScriptedModel as ScriptedModel, SeenRequest as SeenRequest
     from ._servers import (
         Connector as Connector,
         LocalMCP as LocalMCP,
@@ -83,12 +79,12 @@ else:
     _MODULES = {
         "_agent": "Agent",
         "_blocking": "run_sync",
-        "_commands": "CommandHook CommandTool SandboxTools",
+        "_commands": "CommandHook CommandTool",
         "_context": "Context",
         "_errors": "ConfigError Error Refused SessionBusy SessionNotFound StoreError ToolError TurnFailed",
         "_harness": "Harness",
         "_hooks": "CallResult Hook Next Refusal reject retry skip",
-        "_messages": "Call Message Reply ScriptedModel SeenRequest",
+        "_messages": "Call Message Reply",
         "_native": "__version__",
         "_output": "Image Output",
         "_permissions": "Permissions ToolCall Verdict allow ask deny",
@@ -97,6 +93,8 @@ else:
         "_run": "Run",
         "_sandbox": "Completed ContainerSandbox LocalSandbox MistralSandbox Needs NoSandbox Sandbox Unconfined "
         "Workspace",
+        "_sandbox_tools": "SandboxTools",
+        "_scripted": "ScriptedModel SeenRequest",
         "_servers": "Connector LocalMCP LocalSkillBundle RegistrySkill RemoteMCP connector",
         "_session": "Session",
         "_settings": "Limits Price Store Subagent",

@@ -10,17 +10,18 @@ from . import _native
 from ._blocking import run_sync
 from ._bridge import perform
 from ._callbacks import Callbacks, Table
+from ._checks import check_takes, check_unchanged, context_for_native, expect, listed, session_id, signature_of, string
 from ._errors import ConfigError
-from ._harness import Harness, expect, listed
+from ._harness import Harness
 from ._result import Answer, RunResult
 from ._run import Run
 
 if TYPE_CHECKING:
     from ._answer import AnswerFormat
     from ._context import Context
-    from ._messages import ScriptedModel
     from ._permissions import Mode, ToolCall, Verdict
     from ._records import PendingCall, SessionInfo, Status, ToolInfo
+    from ._scripted import ScriptedModel
     from ._session import Session
     from ._settings import Limits, Price, Store, Subagent
 
@@ -45,6 +46,7 @@ class Agent(Generic[Answer]):
         model: Such as "mistral-medium-3-5", "anthropic/NAME" or "compatible/NAME"; or a `ScriptedModel`.
         instructions: The system prompt, or a function of `ctx` that gives it for each prompt.
         name: In traces, and as the durable task queue.
+        base_url: Where the provider's API is, in place of its usual address.
         api_key_env: The variable that holds the provider's key, in place of the usual one.
         max_iterations: The most replies of the model in one turn. It wins over `limits.steps`.
         permission_mode: For a call that no rule covers: "risk", "allow", "ask" or "deny".
@@ -95,6 +97,9 @@ class Agent(Generic[Answer]):
         self.subagents = tuple(expect("subagents", it, "Subagent") for it in listed("subagents", subagents))
         self.store: Store | None = expect("store", store, "Store")
 
+        check_takes("instructions", instructions, "ctx")
+        check_takes("permission_policy", permission_policy, "ctx", "call")
+        check_takes("on_approval", on_approval, "ctx", "pending")
         self._file: _native.ConfigFile | None = getattr(self, "_file", None)
         scripted = None if isinstance(model, str) else expect("model", model, "ScriptedModel")
         self._scripted = scripted and scripted._native
@@ -104,6 +109,7 @@ class Agent(Generic[Answer]):
         # Built now so that a mistake is raised here. A store is opened only on first use.
         built = Built(self, None)
         self._in_processes = {} if store else {built.process: built}
+        self._is_made = True
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **more: Any) -> Agent[Any]:
@@ -113,7 +119,7 @@ class Agent(Generic[Answer]):
         """
         if wrong := sorted({"model", "harness"} & set(more)):
             raise ConfigError(f"from_file takes no {wrong[0]}; use Agent(model=…, harness=Harness.from_file(…))")
-        slots = ("sandbox", "tools", "connectors", "mcps", "hooks", "skills", "permissions", "protect", "secrets")
+        slots = signature_of(Harness).parameters
         agent, file = cls.__new__(cls), _native.ConfigFile(path, True)
         harness = Harness(**{slot: more.pop(slot) for slot in slots if slot in more})._with_file(path, file)
         agent._file = file
@@ -125,8 +131,8 @@ class Agent(Generic[Answer]):
 
         Await it for the result, or read its events with `async for`. See `create_session` for `context` and `deps`.
         """
-        prompt, stored = checked_prompt(prompt), context_for_native(context)
-        return Run(self, deps, lambda job, watch: self._built().native.passing(stored).turn(job, prompt, watch, True))
+        prompt, stored = string("a prompt", prompt), context_for_native(context)
+        return Run(self, deps, lambda: self._built().native.passing(stored), prompt)
 
     def run_sync(self, prompt: str, *, context: Any = None, deps: Any = None) -> RunResult[Answer]:
         """`run`, for a script or a notebook."""
@@ -150,7 +156,7 @@ class Agent(Generic[Answer]):
         """
         from ._session import Session
 
-        stored = context_for_native(context)
+        id, stored = None if id is None else session_id(id), context_for_native(context)
         native = await perform(lambda job: self._built().native.open(job, id, False, stored, workspace))
         return Session(self, native, deps)
 
@@ -160,9 +166,8 @@ class Agent(Generic[Answer]):
         """Opens a session that exists, with its stored context. It raises `SessionNotFound` otherwise."""
         from ._session import Session
 
-        if not isinstance(id, str):
-            raise ConfigError(f"a session's id is a string, not {id!r}")
-        return Session(self, await perform(lambda job: self._built().native.open(job, id, True, None, workspace)), deps)
+        native = await perform(lambda job: self._built().native.open(job, session_id(id), True, None, workspace))
+        return Session(self, native, deps)
 
     async def sessions(self, status: Status | None = None) -> list[SessionInfo]:
         """The sessions that have this status, or all of them; the latest first."""
@@ -194,8 +199,7 @@ class Agent(Generic[Answer]):
         return built or self._in_processes.setdefault(os.getpid(), Built(self, self.store))
 
     def __setattr__(self, name: str, value: object) -> None:
-        if hasattr(self, "_in_processes") and name in vars(self):
-            raise AttributeError(f"an agent cannot be changed once it is made; make another with this {name}")
+        check_unchanged(self, Agent, name)
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
@@ -211,20 +215,3 @@ def _answer_format(response_format: Any, file: _native.ConfigFile | None) -> Ans
     from ._answer import AnswerFormat
 
     return AnswerFormat(response_format)
-
-
-def checked_prompt(prompt: object) -> str:
-    if not isinstance(prompt, str):
-        raise ConfigError(f"a prompt is a string, not a {type(prompt).__name__}")
-    return prompt
-
-
-def context_for_native(context: object) -> Any:
-    if context is None:
-        return None
-    from ._output import json_of
-
-    try:
-        return json_of(context, "a session's context")
-    except ConfigError as error:
-        raise ConfigError(f"{error}; pass live objects as deps") from None

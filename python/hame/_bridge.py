@@ -12,6 +12,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from . import _native
+from ._errors import Refused
 
 Serve = Callable[[_native.Request], Coroutine[Any, Any, None]]
 
@@ -69,6 +70,7 @@ class Job:
         self.loop = asyncio.get_running_loop()
         self.events: deque[Any] = deque()
         self.is_muted = False
+        self.is_stopping = False
         self._bridge = bridge = _bridge_of(self.loop)
         self._serve = serve
         self._seconds_to_stop = seconds_to_stop
@@ -116,6 +118,8 @@ class Job:
         self._waiters.clear()
 
     def _change(self) -> asyncio.Future[None]:
+        if asyncio.get_running_loop() is not self.loop:
+            raise Refused("this run was started on another event loop; read all of it in one async function")
         waiter = self.loop.create_future()
         self._waiters.append(waiter)
         return waiter
@@ -144,6 +148,7 @@ class Job:
 
     async def stop(self) -> None:
         """Ends the work. If this wait is itself cancelled, the work still ends."""
+        self.is_stopping = True
         if not self._seconds_to_stop:
             self.native.abort()
         elif self._outcome is None and self._deadline is None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import _native
 from ._blocking import invoke
-from ._context import Context
+from ._context import Context, encoded
 from ._errors import ToolError
 
 Adapter = Callable[..., Awaitable[object]]
@@ -51,11 +51,14 @@ class Callbacks:
             request.fail(describe(error))
 
     def context(self, request: _native.Request) -> Context[Any]:
-        return Context(request, self)
+        return Context._of(request, self)
 
 
 def describe(error: BaseException) -> str:
     """What the model is told of an exception. The traceback stays in this process."""
+    # A group, as from a TaskGroup, says only how many it holds. Python 3.10 has no such class.
+    if any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__):
+        return "; ".join(map(describe, getattr(error, "exceptions", ())))
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
@@ -78,7 +81,7 @@ async def _headers(callbacks: Callbacks, request: _native.Request, function: Any
 async def _policy(callbacks: Callbacks, request: _native.Request, function: Any, call: Any) -> object:
     from ._permissions import ToolCall, verdict_for_native
 
-    return verdict_for_native(await invoke(function, callbacks.context(request), ToolCall(*call)))
+    return verdict_for_native(await invoke(function, callbacks.context(request), ToolCall._from_native(call)))
 
 
 async def _on_approval(callbacks: Callbacks, request: _native.Request, function: Any, call: Any) -> object:
@@ -89,16 +92,22 @@ async def _on_approval(callbacks: Callbacks, request: _native.Request, function:
 
 
 async def _start(callbacks: Callbacks, _: _native.Request, sandbox: Any, needs: Any) -> object:
-    from ._sandbox import Needs
+    from ._sandbox import Needs, Workspace
 
     workspace = await invoke(sandbox.start, Needs(**needs))
+    if not isinstance(workspace, Workspace):
+        raise TypeError(f"{type(sandbox).__name__}.start returned {workspace!r}, and must return a hame.Workspace")
     root = workspace.root
     return callbacks.table.enter(workspace), root
 
 
 async def _exec(_: Callbacks, __: _native.Request, workspace: Any, argv: list[str], stdin: bytes) -> object:
+    from ._sandbox import Completed
+
     done = await invoke(workspace.exec, argv, stdin)
-    return done.code, done.stdout, done.stderr
+    if not isinstance(done, Completed):
+        raise TypeError(f"{type(workspace).__name__}.exec returned {type(done).__name__}, not a hame.Completed")
+    return done.code, encoded(done.stdout), encoded(done.stderr)
 
 
 async def _close(callbacks: Callbacks, request: _native.Request, workspace: Any) -> None:

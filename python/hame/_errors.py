@@ -18,6 +18,9 @@ class TurnFailed(Error):
 
     __module__ = "hame"
 
+    session: str | None = None
+    """The id of the turn's session."""
+
 
 class SessionNotFound(Error, LookupError):
     """There is no such session."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _native
+from ._checks import check_unchanged, expect, listed, string
 from ._errors import ConfigError
 from ._tools import Tool
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Harness:
-    """Everything around the model. An empty one executes nothing. An agent reads it once, when the agent is made.
+    """Everything around the model. An empty one executes nothing. It is fixed once it is made.
 
     Args:
         sandbox: Brings the shell and the file tools. The default is `NoSandbox()`.
@@ -49,9 +50,12 @@ class Harness:
         self.sandbox = expect("sandbox", sandbox, "Sandbox")
         self.tools = tuple(_tool(it) for it in listed("tools", tools))
         self.connectors = tuple(_connector(it) for it in listed("connectors", connectors))
-        if not isinstance(mcps or {}, Mapping):
+        if not isinstance(mcps or {}, Mapping) or None in (mcps or {}).values():
             raise ConfigError('mcps takes a dict, such as {"github": RemoteMCP(url=…)}')
-        self.mcps = {name: expect("mcps", it, "RemoteMCP", "LocalMCP") for name, it in (mcps or {}).items()}
+        self.mcps = {
+            string("a server's name", name): expect("mcps", it, "RemoteMCP", "LocalMCP")
+            for name, it in (mcps or {}).items()
+        }
         self.hooks = tuple(expect("hooks", it, "Hook", "CommandHook") for it in listed("hooks", hooks))
         self.skills = tuple(
             expect("skills", it, "LocalSkillBundle", "RegistrySkill") for it in listed("skills", skills)
@@ -61,6 +65,7 @@ class Harness:
         self.secrets = secrets
         self._file: _native.ConfigFile | None = None
         self._path: str | None = None
+        self._is_made = True
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **more: Any) -> Harness:
@@ -85,30 +90,15 @@ class Harness:
 
         return [BoundHook(hook) if isinstance(hook, Hook) else hook for hook in self.hooks]
 
+    def __setattr__(self, name: str, value: object) -> None:
+        check_unchanged(self, Harness, name)
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         given = [f"{name}={value!r}" for name, value in vars(self).items() if value and not name.startswith("_")]
         if self._path:
             return f"Harness.from_file({', '.join([repr(self._path), *given])})"
         return f"Harness({', '.join(given)})"
-
-
-def expect(slot: str, value: Any, *classes: str) -> Any:
-    """`value`, if it is `None` or of one of the package's classes with these names. Their modules load only now."""
-    import hame
-
-    if value is None or any(isinstance(value, getattr(hame, name)) for name in classes):
-        return value
-    hint = f"; did you mean {value.__name__}()?" if isinstance(value, type) else ""
-    raise ConfigError(f"{slot} takes a {' or a '.join(f'hame.{name}' for name in classes)}, not {value!r}{hint}")
-
-
-def listed(slot: str, values: Any) -> list[Any]:
-    if isinstance(values, (str, Mapping)) or not isinstance(values, Iterable):
-        raise ConfigError(f"{slot} takes a list, not {values!r}")
-    items = list(values)
-    if any(item is None for item in items):
-        raise ConfigError(f"{slot} has a None in it")
-    return items
 
 
 def _tool(given: Any) -> Tool[..., Any] | CommandTool:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from . import _native
 from ._blocking import invoke
-from ._bridge import perform
+from ._checks import check_takes
 from ._context import Context
 from ._errors import ToolError
 from ._messages import Conversation, Message, Reply
 from ._output import Image, Output, images_from_json, json_of, output_for_native, text_of
-from ._permissions import ToolCall
+from ._permissions import ToolCall, Verdict
 
 _METHODS = (
     "pre_agent_turn",
@@ -57,6 +59,19 @@ class CallResult(str):
     images: tuple[Image, ...]
     is_error: bool
 
+    def __new__(
+        cls,
+        text: str,
+        *,
+        tool: str = "",
+        arguments: dict[str, Any] | None = None,
+        images: Sequence[Image] = (),
+        is_error: bool = False,
+    ) -> CallResult:
+        made = super().__new__(cls, text)
+        made.tool, made.arguments, made.images, made.is_error = tool, arguments or {}, tuple(images), is_error
+        return made
+
     @property
     def text(self) -> str:
         """The text alone."""
@@ -65,10 +80,9 @@ class CallResult(str):
 
 def _result_of(call: ToolCall, output: tuple[str, Any, bool]) -> CallResult:
     text, images, is_error = output
-    result = CallResult(text)
-    result.tool, result.arguments = call.tool, call.arguments
-    result.images, result.is_error = images_from_json(images), is_error
-    return result
+    return CallResult(
+        text, tool=call.tool, arguments=call.arguments, images=images_from_json(images), is_error=is_error
+    )
 
 
 class Next:
@@ -81,7 +95,7 @@ class Next:
 
     async def run(self) -> CallResult:
         """Runs the inner hooks and the tool, with the arguments that were judged. Only a read tool can run again."""
-        self._last = _result_of(self._call, await perform(self._ctx._request.run_next, self._ctx._callbacks.serve))
+        self._last = _result_of(self._call, await self._ctx._perform(_native.Request.run_next))
         return self._last
 
     def __repr__(self) -> str:
@@ -102,10 +116,11 @@ class Hook:
         super().__init_subclass__(**options)
         # A misspelt guard would never run, and nothing would say so.
         for name in vars(cls):
-            if name.startswith(("pre", "post", "around")) and name not in _METHODS:
+            if name.startswith(("pre", "post", "around", "before_", "after_")) and name not in _METHODS:
                 import difflib
 
-                for meant in difflib.get_close_matches(name, _METHODS, n=1, cutoff=0.8):
+                ours = name.replace("before_", "pre_").replace("after_", "post_")
+                for meant in difflib.get_close_matches(ours, _METHODS, n=1, cutoff=0.8):
                     raise TypeError(f"{cls.__name__}.{name} is no hook method; did you mean {meant}?")
 
     async def pre_agent_turn(self, ctx: Context[Any], prompt: str) -> str | Refusal | None:
@@ -131,7 +146,11 @@ class Hook:
         """Sees the answer, and can replace it. Refusing sends it back for another try."""
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(BoundHook(self).methods)})"
+        return f"{type(self).__name__}({', '.join(_overridden(self))})"
+
+
+def _overridden(hook: Hook) -> list[str]:
+    return [name for name in _METHODS if getattr(getattr(hook, name), "__func__", None) is not getattr(Hook, name)]
 
 
 class BoundHook:
@@ -143,13 +162,15 @@ class BoundHook:
         self.hook = hook
         self.name = type(hook).__name__
         self.seconds = hook.seconds
-        own = {name: getattr(getattr(hook, name), "__func__", None) for name in _METHODS}
-        self.methods = [name for name, function in own.items() if function is not getattr(Hook, name)]
+        self.methods = _overridden(hook)
+        for name in self.methods:
+            _, *parameters = inspect.signature(getattr(Hook, name)).parameters
+            check_takes(f"{self.name}.{name}", getattr(hook, name), *parameters)
 
     async def serve(self, method: str, ctx: Context[Any], first: Any, second: Any = None) -> object:
         """`None` to go on; or whether it refuses, and then the reason or the replacement."""
         if method == "around_tool_call":
-            return await self._around(ctx, ToolCall(*first))
+            return await self._around(ctx, ToolCall._from_native(first))
         shown = _shown(method, first, second)
         given = await invoke(getattr(self.hook, method), ctx, shown)
         if isinstance(given, Refusal):
@@ -161,8 +182,7 @@ class BoundHook:
             return None
         if not isinstance(shown, str):
             raise TypeError(f"{method} can replace nothing; return None, or a refusal")
-        if isinstance(given, bool):
-            raise TypeError(f"{method} returned {given}; return None to go on, or a refusal")
+        _check_is_content(method, given)
         return False, given.text if isinstance(given, Output) else text_of(given)
 
     async def _around(self, ctx: Context[Any], call: ToolCall) -> object:
@@ -173,9 +193,16 @@ class BoundHook:
             raise TypeError("around_tool_call must return `await next.run()`, a result in its place, or a refusal")
         if isinstance(given, Refusal):
             raise ToolError(given.reason)
+        _check_is_content("around_tool_call", given)
         if isinstance(given, CallResult):
-            given = Output(given, given.images, given.is_error)
+            given = Output(given, images=given.images, is_error=given.is_error)
         return output_for_native(given)
+
+
+def _check_is_content(method: str, given: object) -> None:
+    """These are meant as a yes or a no, and would be shown to the model as text."""
+    if isinstance(given, (bool, Verdict)) or callable(given) or inspect.isawaitable(given):
+        raise TypeError(f"{method} returned {given!r}; return None, a replacement, or a refusal such as hame.reject(…)")
 
 
 def _shown(method: str, first: Any, second: Any) -> object:
@@ -185,9 +212,9 @@ def _shown(method: str, first: Any, second: Any) -> object:
         case "post_llm_call":
             return Reply._from_json(first)
         case "pre_tool_call":
-            return ToolCall(*first)
+            return ToolCall._from_native(first)
         case "post_tool_call":
-            return _result_of(ToolCall(*first), second)
+            return _result_of(ToolCall._from_native(first), second)
     return first
 
 

@@ -1,16 +1,15 @@
-"""The conversation, and the scripted model that plays one."""
+"""A conversation: its messages, replies and calls."""
 
 from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, overload
 
 from . import _native
-from ._errors import ConfigError
-from ._output import Image, images_from_json, json_of
+from ._output import Image, images_from_json
 from ._result import Usage
 
 
@@ -21,6 +20,7 @@ class Call:
     tool: str
     arguments: Any
     """A dict; or the model's text, if that is no JSON."""
+    _: KW_ONLY
     id: str = ""
 
 
@@ -30,6 +30,7 @@ class Reply:
 
     text: str = ""
     calls: tuple[Call, ...] = ()
+    _: KW_ONLY
     reasoning: str = ""
     usage: Usage = dataclasses.field(default_factory=Usage)
 
@@ -49,8 +50,8 @@ class Reply:
 
     @classmethod
     def _from_json(cls, reply: dict[str, Any]) -> Reply:
-        calls = tuple(Call(it["tool"], _parsed(it["arguments"]), it["id"]) for it in reply.get("calls", ()))
-        return cls(reply["text"], calls, reply.get("reasoning", ""), Usage._from_json(reply["usage"]))
+        calls = tuple(Call(it["tool"], _parsed(it["arguments"]), id=it["id"]) for it in reply.get("calls", ()))
+        return cls(reply["text"], calls, reasoning=reply.get("reasoning", ""), usage=Usage._from_json(reply["usage"]))
 
 
 def _parsed(arguments: str) -> Any:
@@ -66,6 +67,7 @@ class Message:
 
     role: Literal["user", "assistant", "tool"]
     text: str
+    _: KW_ONLY
     calls: tuple[Call, ...] = ()
     """An assistant's."""
     call: str | None = None
@@ -80,7 +82,7 @@ class Message:
         if role == "user":
             return cls("user", body)
         if role == "assistant":
-            return cls("assistant", body["text"], Reply._from_json(body).calls)
+            return cls("assistant", body["text"], calls=Reply._from_json(body).calls)
         images = images_from_json(body.get("images", []))
         return cls("tool", body["output"], call=body["call"], tool=body["tool"], status=body["status"], images=images)
 
@@ -106,53 +108,3 @@ class Conversation(Sequence[Message]):
 
     def __repr__(self) -> str:
         return repr(list(self))
-
-
-@dataclass(frozen=True)
-class SeenRequest:
-    """A request that a `ScriptedModel` saw."""
-
-    session: str
-    instructions: str
-    tools: list[dict[str, Any]]
-    """Each has a name, a description and parameters."""
-    messages: Sequence[Message]
-    output_schema: dict[str, Any] | None
-    temperature: float | None
-    reasoning_effort: str | None
-
-    @property
-    def results(self) -> list[str]:
-        """The text of each result in the conversation, in order."""
-        return [message.text for message in self.messages if message.role == "tool"]
-
-
-class ScriptedModel:
-    """A model that gives these replies, in order, and keeps the requests that it saw. A string is an answer.
-
-    Sessions and subagents that share it take from the same list. A request with no reply left fails the turn.
-    """
-
-    def __init__(self, replies: Iterable[Reply | str] = ()) -> None:
-        self._native = _native.ScriptedModel()
-        for reply in [replies] if isinstance(replies, str) else replies:
-            self.then(reply)
-
-    def then(self, reply: Reply | str) -> ScriptedModel:
-        """Adds a reply."""
-        if not isinstance(reply, (Reply, str)):
-            raise ConfigError(f"a scripted reply is a string or a hame.Reply, not {reply!r}")
-        fields = json_of(Reply(reply) if isinstance(reply, str) else reply, "a reply")
-        for call in fields["calls"]:
-            if not isinstance(call["arguments"], str):
-                call["arguments"] = json.dumps(call["arguments"])
-        self._native.then(fields)
-        return self
-
-    @property
-    def requests(self) -> list[SeenRequest]:
-        """The requests so far, oldest first."""
-        return [SeenRequest(**fields, messages=Conversation(messages)) for fields, messages in self._native.requests()]
-
-    def __repr__(self) -> str:
-        return "ScriptedModel()"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from ._tools import Risk
@@ -30,10 +30,16 @@ class Permissions:
 class ToolCall:
     """A call, as hooks and policies see it."""
 
-    id: str
     tool: str
     arguments: dict[str, Any]
-    risk: Risk
+    _: KW_ONLY
+    id: str = ""
+    risk: Risk = "write"
+
+    @classmethod
+    def _from_native(cls, call: tuple[str, str, dict[str, Any], Risk]) -> ToolCall:
+        id, tool, arguments, risk = call
+        return cls(tool, arguments, id=id, risk=risk)
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class Verdict:
 
     kind: Literal["allow", "ask", "deny"]
     reason: str = ""
+    _: KW_ONLY
     by: str = ""
     for_session: bool = False
 
@@ -58,7 +65,7 @@ def ask(reason: str = "the policy asks") -> Verdict:
 
 def deny(reason: str = "it is not allowed", *, by: str = "") -> Verdict:
     """Blocks the call. The model is told `reason`."""
-    return Verdict("deny", reason, by)
+    return Verdict("deny", reason, by=by)
 
 
 def _verdict_of(given: object) -> Verdict:

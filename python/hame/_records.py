@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from ._permissions import Verdict
 from ._tools import Risk
 
 T = TypeVar("T")
@@ -19,7 +20,7 @@ def from_json(kind: type[T], given: dict[str, Any]) -> T:
     return kind(**{field.name: given.get(field.name) for field in fields(record)})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PendingCall:
     """A call that waits for a person. What is approved is exactly what is here."""
 
@@ -30,12 +31,12 @@ class PendingCall:
     reason: str
     """Why it asks."""
     risk: Risk
-    preview: str | None
+    preview: str | None = None
     """For a change to a file, its diff."""
-    subagent: str | None
+    subagent: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SessionInfo:
     """What is known of a session without reading its messages."""
 
@@ -55,7 +56,7 @@ class SessionInfo:
         return from_json(cls, {**info, **times})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ToolInfo:
     """One of an agent's tools."""
 
@@ -72,7 +73,7 @@ class ToolInfo:
     """Whether it is offered only once it is needed or found."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rewind:
     """What taking back a turn did."""
 
@@ -89,13 +90,17 @@ class Rewind:
     """Whether the turn could change files while no snapshot was kept, as with a store in memory."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Difference:
     """A recorded call that the agent's rules and policy would now decide differently."""
 
     call: str
     tool: str
     arguments: dict[str, Any]
-    recorded: dict[str, str]
-    """The `verdict` then, and its `reason`."""
-    now: dict[str, str]
+    recorded: Verdict
+    now: Verdict
+
+    @classmethod
+    def _from_json(cls, found: dict[str, Any]) -> Difference:
+        verdicts = {name: Verdict(found[name]["verdict"], found[name]["reason"]) for name in ("recorded", "now")}
+        return from_json(cls, {**found, **verdicts})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ class Usage:
 
     input_tokens: int = 0
     output_tokens: int = 0
+    _: KW_ONLY
     cached_input_tokens: int = 0
     """The part of the input that the provider read from its cache."""
 
@@ -33,10 +34,10 @@ class Usage:
 
     @classmethod
     def _from_json(cls, usage: dict[str, int]) -> Usage:
-        return cls(usage["input_tokens"], usage["output_tokens"], usage["cached_input_tokens"])
+        return cls(usage["input_tokens"], usage["output_tokens"], cached_input_tokens=usage["cached_input_tokens"])
 
 
-@dataclass
+@dataclass(kw_only=True)
 class RunResult(Generic[Answer]):
     """How a turn stopped."""
 

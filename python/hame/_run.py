@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import Callable, Coroutine, Generator
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from ._agent import Agent
     from .events import Event
 
-Start = Callable[[_native.Job, bool], None]
 
 # A turn that is cancelled takes a last snapshot, which can be slow. After this long it is dropped.
 _SECONDS_TO_STOP = 10
@@ -27,15 +27,25 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
 
     A turn that fails raises, after its last event. Waiting, a limit and `session.cancel()` are results.
     Cancelling the task, or dropping a run that is under way, cancels the turn and ends its commands.
+    `Agent.run` and the methods of a session make one.
     """
 
     def __init__(
-        self, agent: Agent[Answer], deps: object, start: Start, jobs: set[Job] | None = None, is_durable: bool = False
+        self,
+        agent: Agent[Answer],
+        deps: object,
+        session: Callable[[], _native.Session],
+        start: object,
+        jobs: set[Job] | None = None,
+        is_durable: bool = False,
     ) -> None:
+        # `jobs` are those of a session that outlasts the turn. Without them, the session is closed with it.
         self._job: Job | None = None
         self._tried = False
         self._agent = agent
         self._deps = deps
+        self._session = session
+        self._session_id: str | None = None
         self._start = start
         self._jobs = jobs
         self._is_durable = is_durable
@@ -43,20 +53,24 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
         self._result: RunResult[Answer] | None = None
         self._coroutine: Coroutine[Any, Any, RunResult[Answer]] | None = None
 
-    def _started(self, watch: bool) -> Job:
+    async def _started(self, watch: bool) -> Job:
+        self._tried = True
+        if self._job is None and self._jobs:
+            await _make_way(self._jobs)
         if self._job is None:
-            self._tried = True
-            callbacks, start = Callbacks(self._agent._built().table, self._deps, self._exceptions), self._start
-            self._job = Job(lambda job: start(job, watch), callbacks.serve, _SECONDS_TO_STOP)
+            callbacks, session = Callbacks(self._agent._built().table, self._deps, self._exceptions), self._session()
+            self._session_id, start, last = session.id, self._start, self._jobs is None
+            self._job = Job(lambda job: session.turn(job, start, watch, last), callbacks.serve, _SECONDS_TO_STOP)
             if self._jobs is not None:
-                self._jobs -= {job for job in self._jobs if job.is_over}
                 self._jobs.add(self._job)
         return self._job
 
     async def _outcome(self) -> RunResult[Answer]:
         try:
-            return self._result_of(await self._started(watch=False).result())
+            job = await self._started(watch=False)
+            return self._result_of(await job.result())
         except TurnFailed as failure:
+            failure.session = self._session_id
             cause = next((error for error in reversed(self._exceptions) if describe(error) in str(failure)), None)
             raise failure from cause or failure.__cause__
 
@@ -73,7 +87,7 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
     async def __anext__(self) -> Event:
         from . import events
 
-        job = self._started(watch=True)
+        job = await self._started(watch=True)
         await job.wait(for_event=True)
         if not job.events:
             await self._outcome()
@@ -83,10 +97,11 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
             return events._from_json(event)
         # Whoever sees this may start the session's next turn at once.
         await job.wait()
-        return events.Finished(self._result_of(event))
+        return events.Finished(await self._outcome() if event["status"] == "completed" else self._result_of(event))
 
     async def aclose(self) -> None:
         """Cancels the turn if it is under way, and waits until it has stopped."""
+        self._tried = True
         if self._job is not None:
             await self._job.stop()
 
@@ -102,6 +117,7 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
         return self._as_coroutine().throw(*exception)
 
     def close(self) -> None:
+        self._tried = True
         if self._coroutine is not None:
             self._coroutine.close()
 
@@ -112,6 +128,7 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
 
     def __del__(self) -> None:
         if self._job is not None:
+            self._job.is_stopping = True
             let_go = self._job.native.abort if self._is_durable else self._job.native.stop
             let_go()
         elif self._coroutine is None and not self._tried:
@@ -124,3 +141,14 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
         if self._job is None:
             return "<Run, not started>"
         return f"<Run, {self._result.stop_reason if self._result else 'over' if self._job.is_over else 'running'}>"
+
+
+async def _make_way(jobs: set[Job]) -> None:
+    """Waits for a session's turns that were told to stop, or the next one would find it busy."""
+    jobs.difference_update([job for job in list(jobs) if job.is_over])
+    if jobs:
+        # A task that was cancelled just now tells its turn only when it next runs.
+        await asyncio.sleep(0)
+    for job in list(jobs):
+        if job.is_stopping and job.loop is asyncio.get_running_loop():
+            await job.stop()

@@ -14,7 +14,7 @@ StrPath = str | os.PathLike[str]
 Access = Literal["full", "files", "none"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Needs:
     """What the harness asks of a sandbox. The paths are this machine's; one that runs elsewhere has none to guard."""
 
@@ -69,14 +69,14 @@ class Sandbox:
         raise NotImplementedError(f"{type(self).__name__} must define start(needs), which returns a hame.Workspace")
 
 
-@dataclass
+@dataclass(frozen=True)
 class NoSandbox(Sandbox):
     """No shell and no file tools. This is the default."""
 
     _kind: ClassVar[str] = "none"
 
 
-@dataclass(kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class _BuiltIn(Sandbox):
     access: Access = "full"
     read: Sequence[StrPath] = ()
@@ -101,7 +101,7 @@ class _BuiltIn(Sandbox):
         return f"{type(self).__name__}({', '.join(f'{it.name}={getattr(self, it.name)!r}' for it in given)})"
 
 
-@dataclass(repr=False)
+@dataclass(frozen=True, repr=False)
 class LocalSandbox(_BuiltIn):
     """Confines commands to `workspace`, with no network and a clean environment unless more is granted.
 
@@ -114,6 +114,9 @@ class LocalSandbox(_BuiltIn):
         env: The names of the variables that are passed in.
         secrets: For a variable's name, the hosts that get its value. Inside, it holds a placeholder.
         setup: A shell line to run once, before the first call.
+        setup_seconds: How long that may take; 900 unless it is set.
+        memory_mb: The most memory.
+        processes: The most processes.
         force: Accepts `/` or the home folder as the workspace.
     """
 
@@ -122,7 +125,7 @@ class LocalSandbox(_BuiltIn):
     workspace: StrPath = "."
 
 
-@dataclass(repr=False)
+@dataclass(frozen=True, repr=False)
 class ContainerSandbox(_BuiltIn):
     """Runs commands in one Docker or Podman container of `image` for each session. See `LocalSandbox` for the rest."""
 
@@ -132,7 +135,7 @@ class ContainerSandbox(_BuiltIn):
     workspace: StrPath = "."
 
 
-@dataclass(repr=False)
+@dataclass(frozen=True, repr=False)
 class Unconfined(_BuiltIn):
     """Runs commands with your own rights, so every write is irreversible and asks first."""
 

@@ -89,4 +89,5 @@ class RegistrySkill:
     _kind: ClassVar[str] = "registry"
 
     id: str
+    _: KW_ONLY
     version: int | None = None

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from . import _native
-from ._agent import checked_prompt
 from ._blocking import run_sync
 from ._bridge import Job, perform
 from ._callbacks import Callbacks
-from ._errors import Refused
+from ._checks import session_id, string
+from ._errors import ConfigError, Refused
 from ._messages import Message
 from ._records import Difference, PendingCall, Rewind, SessionInfo, from_json
 from ._result import Answer, RunResult
@@ -31,8 +31,10 @@ class BaseSession(Generic[Answer]):
 
     _is_durable = False
 
+    id: str
+
     def __init__(self, agent: Agent[Answer], native: _native.Session, deps: Any) -> None:
-        self.id: str = native.id
+        self.id = native.id
         self._agent = agent
         self._native = native
         self._deps = deps
@@ -44,7 +46,7 @@ class BaseSession(Generic[Answer]):
 
         It is refused while a call waits. After a crash or a cancel, the calls that were open end as interrupted.
         """
-        return self._turn(checked_prompt(prompt))
+        return self._turn(string("a prompt", prompt))
 
     def run_sync(self, prompt: str) -> RunResult[Answer]:
         """`run`, for a script or a notebook."""
@@ -62,19 +64,25 @@ class BaseSession(Generic[Answer]):
             by: Who approved it, for the record.
             for_session: Also covers the same tool with the same arguments later, until an untrusted tool answers.
         """
-        return self._turn((_id_of(call), (True, for_session, by, "")))
+        if not isinstance(for_session, bool):
+            raise ConfigError(f"for_session is True or False, not {for_session!r}")
+        return self._turn((_id_of(call), (True, for_session, string("by", by), "")))
 
-    def deny(self, call: PendingCall | str | None = None, by: str = "", reason: str = "") -> Run[Answer]:
+    def deny(self, call: PendingCall | str | None = None, *, by: str = "", reason: str = "") -> Run[Answer]:
         """Blocks a waiting call, and goes on with the turn. The model is told `reason`."""
-        return self._turn((_id_of(call), (False, False, by, reason)))
+        return self._turn((_id_of(call), (False, False, string("by", by), string("reason", reason))))
 
     async def steer(self, message: str) -> None:
         """Adds a message to the running turn. The model sees it at its next step, and does not answer without it."""
-        await perform(lambda job: self._native.steer(job, checked_prompt(message)))
+        await perform(lambda job: self._native.steer(job, string("a message", message)))
 
     async def cancel(self) -> bool:
         """Stops the running turn, ending its commands, and says whether there was one. It can be resumed."""
-        return bool(await perform(self._native.cancel))
+        jobs = list(self._jobs)
+        was_running = bool(await perform(self._native.cancel))
+        for job in jobs:
+            job.is_stopping |= was_running
+        return was_running
 
     async def pending(self) -> list[PendingCall]:
         """The calls that wait for a person."""
@@ -122,13 +130,7 @@ class BaseSession(Generic[Answer]):
         run_sync(self.close())
 
     def _turn(self, start: Any) -> Run[Answer]:
-        return Run(
-            self._agent,
-            self._deps,
-            lambda job, watch: self._native.turn(job, start, watch, False),
-            self._jobs,
-            self._is_durable,
-        )
+        return Run(self._agent, self._deps, lambda: self._native, start, self._jobs, self._is_durable)
 
     def _callbacks(self) -> Callbacks:
         return Callbacks(self._agent._built().table, self._deps)
@@ -142,19 +144,28 @@ class Session(BaseSession[Answer]):
 
     async def fork(self, id: str) -> Session[Answer]:
         """A new session that goes on from where this one stands. It has the same deps, and shares the workspace."""
-        return Session(self._agent, await perform(lambda job: self._native.fork(job, id)), self._deps)
+        return Session(self._agent, await perform(lambda job: self._native.fork(job, session_id(id))), self._deps)
 
     async def rewind(self) -> Rewind:
         """Takes back the last turn, with what it did to the workspace's files."""
         turns, restored, kept, unrestored, unwatched, unrecorded = await perform(self._native.rewind)
-        return Rewind(turns, restored, kept, dict(unrestored), unwatched, unrecorded)
+        return Rewind(
+            turns=turns,
+            restored=restored,
+            kept=kept,
+            unrestored=dict(unrestored),
+            unwatched=unwatched,
+            unrecorded=unrecorded,
+        )
 
     async def replay(self) -> list[Difference]:
         """The recorded calls that this agent's rules and policy would decide differently. No model or tool runs."""
-        return [from_json(Difference, it) for it in await perform(self._native.replay, self._callbacks().serve)]
+        return [Difference._from_json(it) for it in await perform(self._native.replay, self._callbacks().serve)]
 
 
 def _id_of(call: PendingCall | str | None) -> str | None:
+    if not isinstance(call, PendingCall | str | None):
+        raise ConfigError(f"a decision takes one hame.PendingCall, or its id, not {type(call).__name__}")
     return call.call if isinstance(call, PendingCall) else call
 
 

@@ -8,6 +8,8 @@ from dataclasses import KW_ONLY, dataclass
 
 from . import _native
 from ._bridge import perform
+from ._checks import session_id
+from ._errors import ConfigError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,13 +51,20 @@ class Subagent:
     tools: Sequence[str] | None = None
     """Globs on the names of the harness's tools. Unless it is set, it has them all."""
 
+    def __post_init__(self) -> None:
+        if isinstance(self.tools, (list, tuple)) and not all(isinstance(glob, str) for glob in self.tools):
+            raise ConfigError(f"the subagent {self.name} takes names of tools, which must be in the agent's harness")
+
 
 class Store:
     """Sessions kept in `folder`, which is made if it is missing. Any number of processes can share it."""
 
+    folder: str | None
+    """Its absolute path, or `None` for a store in memory."""
+
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder: str | None = os.path.abspath(os.path.expanduser(folder))
-        self._opened: tuple[int, _native.Store] | None = None
+        self.folder = os.path.abspath(os.path.expanduser(folder))
+        self._in_processes: dict[int, _native.Store] = {}
 
     @classmethod
     def memory(cls) -> Store:
@@ -69,15 +78,14 @@ class Store:
         """The command line's own, under HAME_HOME, so that `hame sessions` and `hame show` see them."""
         return cls(_native.Store.default_folder())
 
-    async def delete(self, session: str) -> None:
+    async def delete(self, id: str) -> None:
         """Removes a session, and frees the space that only it used."""
-        await perform(lambda job: self._open().delete(job, session))
+        await perform(lambda job: self._open().delete(job, session_id(id)))
 
     def _open(self) -> _native.Store:
         # Opened on first use, and by each process for itself, so that a server can fork after it has loaded.
-        if self._opened is None or self._opened[0] != os.getpid():
-            self._opened = (os.getpid(), _native.Store(self.folder))
-        return self._opened[1]
+        opened = self._in_processes.get(os.getpid())
+        return opened or self._in_processes.setdefault(os.getpid(), _native.Store(self.folder))
 
     def __repr__(self) -> str:
         return "Store.memory()" if self.folder is None else f"Store({self.folder!r})"

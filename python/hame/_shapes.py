@@ -19,6 +19,9 @@ Shape = tuple[Schema, Load]
 # A name, a type hint, whether it is required, and its default if that can be shown.
 Field = tuple[str, Any, bool, Any]
 
+# A class, and the type arguments that it was given, in writing.
+Record = tuple[type, str]
+
 NO_DEFAULT: Any = inspect.Parameter.empty
 
 _SCALARS: dict[Any, tuple[str, tuple[type, ...]]] = {
@@ -57,6 +60,8 @@ def resolve(hint: Any, module: dict[str, Any], scope: Mapping[str, Any]) -> Any:
         return typing.get_type_hints(holder, module, dict(scope), include_extras=True)["hint"]
     except NameError as error:
         raise ConfigError(f"{error}; import or define it before this, and not only under TYPE_CHECKING") from None
+    except (SyntaxError, AttributeError, TypeError) as error:
+        raise ConfigError(f"the annotation {hint!r} is no type: {error}") from None
 
 
 class Shapes:
@@ -65,8 +70,8 @@ class Shapes:
     def __init__(self) -> None:
         self._definitions: dict[str, Schema] = {}
         # The classes that are being described, each with its name in the definitions and a slot for its loader.
-        self._open: dict[type, tuple[str, list[Load]]] = {}
-        self._recursive: set[type] = set()
+        self._open: dict[Record, tuple[str, list[Load]]] = {}
+        self._recursive: set[Record] = set()
         self.is_plain = True
         """Whether every value is as JSON gives it."""
 
@@ -90,6 +95,8 @@ class Shapes:
             return self._union(arguments)
         if getattr(origin, "_name", None) in _WRAPPERS:
             return self.of(arguments[0])
+        if type(hint).__name__ == "InitVar":
+            return self.of(hint.type)
         if hasattr(hint, "__supertype__"):
             return self.of(hint.__supertype__)
         if isinstance(origin, type) and (shape := self._class(origin, arguments)):
@@ -112,7 +119,10 @@ class Shapes:
         is_record = any(
             hasattr(kind, mark) for mark in ("__dataclass_fields__", "__required_keys__", "_field_defaults")
         )
-        return self._record(kind) if is_record and not hasattr(kind, "__pydantic_core_schema__") else None
+        is_pydantics = hasattr(kind, "__pydantic_core_schema__") or any(
+            type(it.default).__name__ == "FieldInfo" for it in getattr(kind, "__dataclass_fields__", {}).values()
+        )
+        return self._record(kind, arguments) if is_record and not is_pydantics else None
 
     def _annotated(self, whole: Any, hint: Any, notes: tuple[Any, ...]) -> Shape:
         if any(type(note).__module__.startswith(("pydantic", "annotated_types")) for note in notes):
@@ -202,30 +212,33 @@ class Shapes:
         schema = {"type": "object", "properties": properties, "required": required}
         return {**schema, "additionalProperties": rest if rest != {} else True}, load
 
-    def _record(self, kind: type) -> Shape:
+    def _record(self, kind: type, arguments: tuple[Any, ...]) -> Shape:
         """A dataclass, a TypedDict or a NamedTuple. It is written in place unless it holds itself."""
-        if kind in self._open:
-            self._recursive.add(kind)
-            name, slot = self._open[kind]
+        record = (kind, repr(arguments))
+        if record in self._open:
+            self._recursive.add(record)
+            name, slot = self._open[record]
             return {"$ref": f"#/$defs/{name}"}, lambda value: slot[0](value)
         self.is_plain &= issubclass(kind, dict)
-        name, slot = self._open[kind] = (self._free_name(kind.__name__), [])
-        schema, load_fields = self.fields(self._fields_of(kind))
+        name, slot = self._open[record] = (self._free_name(kind.__name__), [])
+        schema, load_fields = self.fields(self._fields_of(kind, arguments))
         slot.append(lambda value: kind(**load_fields(value)))
         # A dataclass with no docstring of its own is given its signature as one.
         if kind.__doc__ and not kind.__doc__.startswith(f"{kind.__name__}("):
             schema["description"] = inspect.cleandoc(kind.__doc__)
-        if kind not in self._recursive:
-            del self._open[kind]
+        if record not in self._recursive:
+            del self._open[record]
             return schema, slot[0]
         self._definitions[name] = schema
         return {"$ref": f"#/$defs/{name}"}, slot[0]
 
-    def _fields_of(self, kind: Any) -> list[Field]:
+    def _fields_of(self, kind: Any, arguments: tuple[Any, ...]) -> list[Field]:
         try:
             hints = typing.get_type_hints(kind, localns={**local_names(kind), kind.__name__: kind}, include_extras=True)
         except NameError as error:
             raise ConfigError(f"in {kind.__name__}, {error}; import or define it before this") from None
+        given = dict(zip(getattr(kind, "__parameters__", ()), arguments, strict=False))
+        hints = {name: _filled(hint, given) for name, hint in hints.items()}
         if hasattr(kind, "__required_keys__"):
             # In strings, Required and NotRequired are invisible to the class itself.
             marks = {name: getattr(typing.get_origin(hint), "_name", None) for name, hint in hints.items()}
@@ -261,7 +274,7 @@ class Shapes:
         try:
             adapter = pydantic.TypeAdapter(hint)
             schema = adapter.json_schema(ref_template=f"#/$defs/{{model}}{suffix}")
-        except pydantic.PydanticUserError as error:
+        except Exception as error:
             raise ConfigError(f"{cannot}; {remedy}") from error
         self._definitions.update({name + suffix: part for name, part in schema.pop("$defs", {}).items()})
 
@@ -275,6 +288,14 @@ class Shapes:
         return schema, load
 
 
+def _filled(hint: Any, given: dict[Any, Any]) -> Any:
+    """The hint of a field, with the types that its class was given in place of their variables."""
+    if isinstance(hint, typing.TypeVar):
+        return given.get(hint, hint)
+    variables = getattr(hint, "__parameters__", ()) if given and typing.get_origin(hint) else ()
+    return hint[tuple(given.get(it, it) for it in variables)] if variables else hint
+
+
 def _scalar(kind: type) -> Shape:
     name, accepted = _SCALARS[kind]
 
@@ -284,6 +305,8 @@ def _scalar(kind: type) -> Shape:
         # JSON has one kind of number: 2.0 is an integer, and 2 is a float.
         if type(value) not in accepted or (kind is int and value != int(value)):
             raise ValueError(f"{value!r} is no {name}")
+        if kind is int and abs(value) > 2**53:
+            raise ValueError(f"{value!r} has too many digits to arrive exactly")
         return kind(value)
 
     return {"type": name}, load

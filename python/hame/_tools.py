@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import typing
 from collections.abc import Callable
 from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
 
 from ._blocking import invoke
+from ._checks import signature_of
 from ._context import Context
 from ._errors import ConfigError, ToolError
 from ._shapes import NO_DEFAULT, Field, Shapes, local_names, resolve
@@ -22,7 +24,9 @@ class Signature:
     """What the model is told of a function, and how its arguments reach it."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        inner = inspect.unwrap(function.func if isinstance(function, functools.partial) else function)
+        *outer, inner = _layers(function)
+        # What a partial has bound is the program's choice, and not the model's to see or change.
+        self.withheld = {name for it in outer if isinstance(it, functools.partial) for name in it.keywords}
         self.name: str = getattr(inner, "__name__", type(inner).__name__)
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise ConfigError(f"{self.name} is a generator; a tool returns its result, and can call ctx.progress")
@@ -43,13 +47,17 @@ class Signature:
                     self.parameters["properties"][name] = {"description": described[name], **schema}
 
     def _describe(self, function: Callable[..., Any], inner: object) -> None:
-        module, scope, others = getattr(inner, "__globals__", {}), local_names(inner), None
+        # An object with a `__call__` has no globals of its own.
+        home = sys.modules.get(getattr(inner, "__module__", ""))
+        module, scope, others = getattr(inner, "__globals__", getattr(home, "__dict__", {})), local_names(inner), None
         fields: list[Field] = []
-        # What a partial has bound is the program's choice, and not the model's to see or change.
-        bound = function.keywords if isinstance(function, functools.partial) else {}
-        for name, parameter in inspect.signature(function).parameters.items():
+        try:
+            parameters = signature_of(function).parameters
+        except ValueError as error:
+            raise ConfigError(f"{error}; call it from a function of your own") from None
+        for name, parameter in parameters.items():
             hint, default = parameter.annotation, parameter.default
-            if name in bound:
+            if name in self.withheld:
                 continue
             if parameter.kind is parameter.VAR_POSITIONAL:
                 raise ConfigError(f"*{name} has no name for the model to give; take a list")
@@ -70,7 +78,15 @@ class Signature:
         shapes = Shapes()
         schema, self.load = shapes.fields(fields, others)
         self.parameters, self.is_plain = shapes.whole(schema), shapes.is_plain
-        self.withheld = set(bound)
+
+
+def _layers(function: Any) -> list[Any]:
+    """`function`, and in turn what each partial, decorator or tool is made of."""
+    layers: list[Any] = []
+    while function is not None and not any(function is layer for layer in layers):
+        layers.append(function)
+        function = function.func if isinstance(function, functools.partial) else getattr(function, "__wrapped__", None)
+    return layers
 
 
 def _is_context(name: str, hint: Any) -> bool:
@@ -90,6 +106,9 @@ class Tool(Generic[P, R]):
     description: str
     parameters: dict[str, Any]
     """The JSON Schema of its arguments."""
+    risk: Risk
+    seconds: float | None
+    function: Callable[P, R]
 
     def __init__(
         self,
@@ -97,14 +116,19 @@ class Tool(Generic[P, R]):
         *,
         name: str | None = None,
         description: str | None = None,
-        risk: Risk = "write",
+        risk: Risk | None = None,
         seconds: float | None = None,
     ) -> None:
         if not callable(function):
             raise ConfigError(f"a tool must be a function, not {function!r}; options go by name, as in tool(name=…)")
         functools.update_wrapper(self, function, updated=())
+        # Otherwise a partial or a decorator around an irreversible tool would run unasked.
+        if within := next((layer for layer in _layers(function) if isinstance(layer, Tool)), None):
+            name, risk = name or within.name, risk or within.risk
+            description = within.description if description is None else description
+            seconds = within.seconds if seconds is None else seconds
         self.function = function
-        self.risk = risk
+        self.risk = "write" if risk is None else risk
         self.seconds = seconds
         self._signature = Signature(function)
         self.name = name or self._signature.name
@@ -151,23 +175,25 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    risk: Risk = "write",
+    risk: Risk | None = None,
     seconds: float | None = None,
 ) -> Tool[P, R]: ...
 @overload
 def tool(
-    *, name: str | None = None, description: str | None = None, risk: Risk = "write", seconds: float | None = None
+    *, name: str | None = None, description: str | None = None, risk: Risk | None = None, seconds: float | None = None
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Makes a function a tool, with a schema from its type hints and its docstring.
 
     It runs in this process, outside the sandbox: an async one on the caller's loop, and a plain one in a thread.
     A parameter of type `Context` is given by hame, and the model does not see it.
+    A tool that is made of another, through a partial or a decorator too, starts from that one's options.
 
     Args:
         name: In place of the function's.
         description: In place of its docstring.
         risk: "read" tools may run side by side, and again after a crash. "irreversible" ones ask first.
+            The default is "write".
         seconds: How long a call may take, in place of the agent's limit.
     """
     return functools.partial(Tool, **options) if function is None else Tool(function, **options)

@@ -6,9 +6,10 @@ import os
 from typing import Any
 
 from . import _native
-from ._agent import Agent, Built, context_for_native
+from ._agent import Agent, Built
 from ._bridge import Job, perform
 from ._callbacks import Callbacks
+from ._checks import context_for_native, session_id
 from ._errors import ConfigError
 from ._records import SessionInfo, Status
 from ._result import Answer
@@ -65,7 +66,7 @@ class Cluster:
             max_sessions: How many run at once. One that is idle or waits for a person does not count.
             drain_seconds: How long running calls may take after the cancel.
         """
-        built = Built(agent, None)
+        built = Built(_checked(agent), None)
         job = Job(
             lambda job: self._native.serve(job, built.native, max_sessions, drain_seconds),
             Callbacks(built.table, deps).serve,
@@ -86,22 +87,27 @@ class Cluster:
         The agent's name picks the workers, which use their own definition and keys. The session starts from a snapshot
         of `workspace`, or else of the agent's own.
         """
+        id = None if id is None else session_id(id)
         return await self._open(agent, id, False, context_for_native(context), workspace)
 
     async def open_session(self, agent: Agent[Answer], id: str) -> DurableSession[Answer]:
         """Opens a session that exists. It raises `SessionNotFound` otherwise."""
-        if not isinstance(id, str):
-            raise ConfigError(f"a session's id is a string, not {id!r}")
-        return await self._open(agent, id, True, None, None)
+        return await self._open(agent, session_id(id), True, None, None)
 
     async def sessions(self, agent: Agent[Any], status: Status | None = None) -> list[SessionInfo]:
         """The agent's sessions that have this status, or all of them; the latest first. It reads each one."""
-        found = await perform(lambda job: self._native.sessions(job, agent._built().native, status))
+        found = await perform(lambda job: self._native.sessions(job, _checked(agent)._built().native, status))
         return [SessionInfo._from_json(info) for info in found]
 
     async def _open(self, agent: Agent[Answer], *settings: Any) -> DurableSession[Answer]:
-        native = await perform(lambda job: self._native.open(job, agent._built().native, *settings))
+        native = await perform(lambda job: self._native.open(job, _checked(agent)._built().native, *settings))
         return DurableSession(agent, native, None)
 
     def __repr__(self) -> str:
         return f"Cluster({self._native.address!r})"
+
+
+def _checked(agent: Agent[Answer]) -> Agent[Answer]:
+    if not isinstance(agent, Agent):
+        raise ConfigError(f"a cluster's methods take the hame.Agent first, not {agent!r}")
+    return agent

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
 from ._records import PendingCall, from_json
@@ -32,7 +32,8 @@ class Text:
 
     type: ClassVar[Literal["text"]] = "text"
     text: str
-    subagent: str | None
+    _: KW_ONLY
+    subagent: str | None = None
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Reasoning:
 
     type: ClassVar[Literal["reasoning"]] = "reasoning"
     text: str
-    subagent: str | None
+    _: KW_ONLY
+    subagent: str | None = None
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,10 @@ class Reply:
 
     type: ClassVar[Literal["reply"]] = "reply"
     text: str
+    _: KW_ONLY
     usage: Usage
     seconds: float
-    subagent: str | None
+    subagent: str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,9 @@ class Retry:
 
     type: ClassVar[Literal["retry"]] = "retry"
     message: str
+    _: KW_ONLY
     seconds: float
-    subagent: str | None
+    subagent: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,8 +76,9 @@ class ToolCall:
     type: ClassVar[Literal["tool_call"]] = "tool_call"
     tool: str
     arguments: Any
+    _: KW_ONLY
     call: str
-    subagent: str | None
+    subagent: str | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,7 @@ class Progress:
 
     type: ClassVar[Literal["progress"]] = "progress"
     message: str
+    _: KW_ONLY
     call: str
 
 
@@ -100,9 +106,10 @@ class ToolResult:
     tool: str
     output: str
     status: Literal["ok", "error", "blocked"]
+    _: KW_ONLY
     call: str
     seconds: float
-    subagent: str | None
+    subagent: str | None = None
 
 
 @dataclass(frozen=True)

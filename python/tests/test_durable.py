@@ -82,6 +82,8 @@ async def test_a_durable_session_waits_outlasts_its_client_and_is_cancelled_with
     replies = [call("pay"), json.dumps({"paid": True}), call("pay")]
     agent, connection = agent_of(*replies, name="waits", tools=[pay], response_format=Receipt), await Cluster.connect()
     worker = asyncio.create_task(connection.serve(agent))
+    with pytest.raises(hame.ConfigError, match="Agent first"):
+        await connection.create_session("waits")
 
     async with await connection.create_session(agent, "waits") as session:
         seen = [event async for event in session.run("go")]

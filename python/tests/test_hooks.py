@@ -100,9 +100,34 @@ async def test_a_tool_sees_the_variables_of_the_hooks_around_it_and_runs_once():
     assert await results_of(call("peek"), tools=[peek], hooks=hooks) == ["xx"]
 
 
-def test_a_misspelt_method_is_an_error():
+@pytest.mark.parametrize("name", ["pre_tool_cal", "before_tool_call"])
+def test_a_misspelt_method_is_an_error(name):
     with pytest.raises(TypeError, match="did you mean pre_tool_call"):
-        hook(pre_tool_cal=lambda *_: None)
+        hook(**{name: lambda *_: None})
+
+
+def test_a_method_that_could_not_be_called_is_an_error():
+    with pytest.raises(hame.ConfigError, match=r"Made.pre_tool_call must take \(ctx, call\), and takes \(call\)"):
+        agent_of(hooks=[hook(pre_tool_call=lambda self, call: None)])
+
+
+@pytest.mark.parametrize("method", ["pre_tool_call", "around_tool_call", "post_tool_call"])
+@pytest.mark.parametrize("given", [hame.deny("no"), hame.skip])
+async def test_what_is_no_replacement_is_not_shown_to_the_model_as_one(method, given):
+    (result,) = await results_of(call("echo", text="a"), tools=[echo], hooks=[hook(**{method: lambda *_: given})])
+    assert result.startswith("blocked") and f"{method} returned" in result
+
+
+async def test_a_hook_can_be_tested_by_itself():
+    class Label(hame.Hook):
+        async def post_tool_call(self, ctx, result):
+            ctx.notice("labelled")
+            return f"{ctx.deps} {result.tool} {result} {result.is_error}"
+
+    ctx = hame.Context(deps="desk")
+    assert await Label().post_tool_call(ctx, hame.CallResult("a", tool="echo")) == "desk echo a False"
+    with pytest.raises(hame.Refused, match="no sandbox"):
+        await ctx.read_file("a")
 
 
 async def test_the_strictest_of_policy_and_rules_wins_and_a_broken_policy_denies():

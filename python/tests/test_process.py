@@ -44,6 +44,17 @@ def test_one_agent_serves_many_threads_and_loops_and_leaves_no_descriptor_open()
 def test_a_run_that_is_never_awaited_warns():
     with pytest.warns(RuntimeWarning, match="never awaited"):
         agent_of().run("go")
+    agent_of().run("go").close()
+
+
+def test_a_run_that_is_taken_to_another_loop_says_so():
+    async def hold():
+        await asyncio.Event().wait()
+
+    run = agent_of(hame.Reply.call("hold"), tools=[hold]).run("go")
+    hame.run_sync(anext(run))
+    with pytest.raises(hame.Refused, match="another event loop"):
+        hame.run_sync(run)
 
 
 @pytest.mark.parametrize("work", ["command", "function"])

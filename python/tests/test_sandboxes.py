@@ -67,8 +67,13 @@ async def test_a_tool_reaches_the_sandbox_through_ctx_until_it_returns():
 
     async def shout(ctx: hame.Context) -> str:
         kept.append(ctx)
-        await ctx.write_file("in/a", b"quiet")
-        done = await ctx.exec(["sh", "-c", "cat in/a - | tr a-z A-Z > b; echo e >&2; exit 3"], b" words")
+        await ctx.write_file("in/a", "quiet")
+        done = await ctx.exec(["sh", "-c", "cat in/a - | tr a-z A-Z > b; echo e >&2; exit 3"], stdin=b" words")
+        for argv, words in [("ls -l", "takes a list"), ([], "is empty")]:
+            with pytest.raises(hame.ConfigError, match=words):
+                await ctx.exec(argv)
+        with pytest.raises(OSError, match="cannot start"):
+            await ctx.exec([Path("./absent")])
         with pytest.raises(FileNotFoundError, match="absent"):
             await ctx.read_file("absent")
         return f"{done} {await ctx.read_file('b')}"
@@ -136,6 +141,18 @@ async def test_a_sandbox_written_in_python_serves_the_built_in_tools_and_is_clos
         await session.run("two")
         assert sandbox.log[2:] == ["start"]
     assert sandbox.log[2:] == ["start", "close"]
+
+
+async def test_a_sandbox_that_returns_the_wrong_thing_is_told_what_to_return():
+    class NoWorkspace(Folder):
+        def start(self, needs): ...
+
+    class NoEnding(Folder):
+        def exec(self, argv, stdin): ...
+
+    for sandbox, words in [(NoWorkspace(), "a hame.Workspace"), (NoEnding(), "a hame.Completed")]:
+        with pytest.raises(hame.TurnFailed, match=words):
+            await agent_of(call("bash", command="true"), sandbox=sandbox).run("go")
 
 
 async def test_a_sandbox_that_cannot_start_fails_the_turn():

@@ -83,7 +83,7 @@ async def test_one_run_is_kept_only_if_it_waits_and_then_with_its_context():
     await agent.run("hello")
     waiting = await agent.run("pay", context={"user": "a"})
     assert [(it.id, it.context) for it in await agent.sessions()] == [(waiting.session, {"user": "a"})]
-    await (await agent.open_session(waiting.session)).deny(waiting.pending[0], "the desk", "no funds")
+    await (await agent.open_session(waiting.session)).deny(waiting.pending[0], by="the desk", reason="no funds")
     assert "no funds" in agent.model.requests[-1].results[0]
 
 
@@ -130,6 +130,29 @@ async def test_cancelling_reaches_the_tool_and_the_turn_can_be_resumed(how):
     assert (await session.resume()).text == "Done." and "interrupted" in agent.model.requests[-1].results[0]
 
 
+@pytest.mark.parametrize("how", ["session.cancel", "task.cancel", "break"])
+async def test_the_next_turn_can_start_as_soon_as_the_last_is_told_to_stop(how):
+    gate = Gate()
+    async with await agent_of(call("hold"), tools=[gate.hold]).create_session() as session:
+        if how == "break":
+            async for _ in session.run("go"):
+                await gate.entered.wait()
+                break
+        else:
+            running = asyncio.create_task(session.run("go"))
+            await gate.entered.wait()
+            assert running.cancel() if how == "task.cancel" else await session.cancel()
+        assert (await session.run("never mind")).text == "Done."
+
+
+async def test_a_failure_names_the_session_to_resume():
+    agent = hame.Agent(hame.ScriptedModel(), store=hame.Store.memory())
+    with pytest.raises(hame.TurnFailed) as failure:
+        await agent.run("go")
+    agent.model.then("Back.")
+    assert (await (await agent.open_session(failure.value.session)).resume()).text == "Back."
+
+
 async def test_a_limit_is_a_result_with_its_cost():
     reply = dataclasses.replace(call("nothing"), usage=hame.Usage(1_000_000, 0))
     result = await agent_of(reply, max_iterations=1, price=hame.Price(input=2, output=4)).run("go")
@@ -144,7 +167,7 @@ async def test_fork_rewind_and_replay():
     assert (await session.rewind()).turns == 0 and await session.messages() == [] and len(await fork.messages()) == 4
     stricter = agent_of(store=store, permission_policy=lambda ctx, call: "deny", **settings)
     (difference,) = await (await stricter.open_session("b")).replay()
-    assert (difference.recorded["verdict"], difference.now["verdict"]) == ("allow", "deny")
+    assert (difference.recorded.kind, difference.now.kind) == ("allow", "deny")
 
 
 async def test_instructions_and_subagents_get_their_own_prompts():

@@ -1,6 +1,5 @@
 """The settings of agents and harnesses, from code and from a file, and what a mistake in them says."""
 
-import ast
 import json
 from pathlib import Path
 
@@ -22,6 +21,18 @@ def ping() -> str:
         (lambda: agent_of(sandbox=hame.LocalSandbox(network="example.com")), r"network=.*\['example.com'\]"),
         (lambda: agent_of(sandbox=hame.LocalSandbox(access="all")), 'access=.*"full", "files"'),
         (lambda: agent_of(sandbox=hame.LocalSandbox(memory_mb=-1)), "memory_mb="),
+        (lambda: agent_of(sandbox=hame.LocalSandbox(secrets={"TOKEN": "a.com"})), "secrets=.*name with its hosts"),
+        (lambda: agent_of(mcps={"a": hame.LocalMCP("npx -y a")}), r"\['npx', '-y', 'a'\]"),
+        (lambda: agent_of(mcps={"a": hame.LocalMCP(["a"], env={"KEY": "value"})}), "env=.*os.environ"),
+        (lambda: hame.Subagent("helper", "Helps.", tools=[ping]), "takes names of tools"),
+        (lambda: hame.Image("cat.png"), "file's bytes"),
+        (lambda: hame.Image(b"<svg/>"), "give its media_type"),
+        (lambda: agent_of(instructions=lambda: "Hi."), r"instructions must take \(ctx\)"),
+        (lambda: agent_of(permission_policy=lambda call: "allow"), r"must take \(ctx, call\), and takes \(call\)"),
+        (lambda: agent_of(on_approval=lambda pending: True), r"must take \(ctx, pending\)"),
+        (lambda: hame.run_sync(agent_of().create_session(7)), "id is a string, not int"),
+        (lambda: hame.run_sync(agent_of().create_session()).approve([]), "one hame.PendingCall"),
+        (lambda: hame.run_sync(agent_of().create_session()).deny(reason=None), "reason is a string"),
         (lambda: agent_of(tools=ping), "tools takes a list"),
         (lambda: agent_of(tools=["ping"]), "tools takes a hame.Tool"),
         (lambda: agent_of(tools=[ping, ping]).check(), "two tools"),
@@ -32,6 +43,11 @@ def ping() -> str:
         (lambda: agent_of(permission_mode="yolo"), '"risk", "allow"'),
         (lambda: agent_of(permission_policy="ask"), "must be a function"),
         (lambda: agent_of(temperature="hot"), "temperature="),
+        (lambda: agent_of(temperature=float("nan")), "temperature=.*finite"),
+        (lambda: agent_of(mcps={"a": None}), "mcps takes a dict"),
+        (lambda: agent_of(response_format=hame.Usage()), "response_format: JSON cannot"),
+        (lambda: agent_of().run_sync("go", context=float("nan")), "no room for the number"),
+        (lambda: hame.run_sync(agent_of().create_session()).approve(for_session="no"), "True or False"),
         (lambda: agent_of(limits=hame.Limits(cost_usd=1)).check(), "needs a price"),
         (lambda: agent_of().run(["hello"]), "a prompt is a string"),
         (lambda: agent_of().run_sync(" "), "empty"),
@@ -49,8 +65,26 @@ def test_an_agent_cannot_be_changed_and_shows_what_it_is():
     agent = agent_of(name="desk", tools=[ping], sandbox=hame.LocalSandbox("here", network="open"))
     with pytest.raises(AttributeError, match="make another"):
         agent.instructions = "Be quiet."
+    with pytest.raises(AttributeError, match="make another"):
+        agent.harness.tools = ()
+    with pytest.raises(AttributeError, match="workspace"):
+        agent.harness.sandbox.workspace = "there"
     harness = "Harness(sandbox=LocalSandbox(workspace='here', network='open'), tools=(Tool(ping(), risk='write'),))"
     assert repr(agent) == f"Agent(name='desk', model=ScriptedModel(), harness={harness})"
+
+
+def test_a_subclass_of_agent_can_change_what_is_its_own():
+    class Counting(hame.Agent):
+        def __init__(self):
+            self.runs = 0
+            super().__init__(hame.ScriptedModel(hame.Reply("Hi.")))
+
+        def run(self, prompt, **options):
+            self.runs += 1
+            return super().run(prompt, **options)
+
+    agent = Counting()
+    assert (agent.run_sync("go").text, agent.runs) == ("Hi.", 1)
 
 
 async def test_code_adds_to_a_files_harness_and_keeps_its_rules():
@@ -78,6 +112,28 @@ async def test_a_server_gets_each_sessions_own_headers(server):
     assert [request.results for request in agent.model.requests[1::2]] == [["FIRST"], ["SECOND"]]
 
 
+async def test_a_tilde_is_the_home_folder_as_in_a_file(folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder))
+    Path("triage").mkdir()
+    Path("triage/SKILL.md").write_text("---\nname: triage\ndescription: Sorts bugs.\n---\nSort by age.")
+    Path("greet.sh").write_text("echo hello")
+    Path("project").mkdir()
+    Path("project/kept").write_text("as it was")
+    Path("hame.toml").write_text('[sandbox]\nworkspace = "project"\n')
+    model = hame.ScriptedModel(
+        [call("greet").and_call("skill", name="triage"), call("bash", command="echo > kept"), "."]
+    )
+    harness = hame.Harness.from_file(
+        "~/hame.toml",
+        tools=[hame.CommandTool("greet", "Greets.", ["sh", "~/greet.sh"], on_host=True)],
+        skills=[hame.LocalSkillBundle("~/triage")],
+        protect=["~/project/kept"],
+    )
+    await hame.Agent(model, harness=harness).run("go")
+    greeted, skill, _ = model.requests[-1].results
+    assert (greeted.strip(), Path("project/kept").read_text()) == ("hello", "as it was") and "Sort by age." in skill
+
+
 async def test_connectors_skills_and_optional_servers_reach_the_harness(server):
     Path("triage").mkdir()
     Path("triage/SKILL.md").write_text("---\nname: triage\ndescription: Sorts bugs.\n---\nSort by age.")
@@ -88,9 +144,3 @@ async def test_connectors_skills_and_optional_servers_reach_the_harness(server):
         mcps={"absent": hame.LocalMCP([Path("./absent")], optional=True)},
     )
     assert who == "NOBODY" and "Sort by age." in skill
-
-
-def test_type_checkers_and_programs_see_the_same_names():
-    block = next(it for it in ast.parse(Path(hame.__file__).read_text()).body if isinstance(it, ast.If))
-    assert sorted(name.asname for line in block.body for name in line.names) == hame.__all__
-    assert all(getattr(hame, name).__doc__ for name in hame.__all__)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import asyncio
 import contextvars
 import dataclasses
@@ -10,12 +11,13 @@ import enum
 import functools
 import json
 import random
+import sys
 import threading
 import traceback
 import uuid
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypedDict
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypedDict, TypeVar
 
 import pydantic
 import pytest
@@ -33,6 +35,29 @@ class Colour(enum.Enum):
 class Tree:
     name: str
     children: list[Tree] = dataclasses.field(default_factory=list)
+
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass
+class Page(Generic[T]):
+    items: list[T]
+    next: Page[T] | None = None
+
+
+@dataclasses.dataclass
+class Order:
+    count: int = pydantic.Field(gt=0)
+
+
+@dataclasses.dataclass
+class Scaled:
+    size: int
+    times: dataclasses.InitVar[int]
+
+    def __post_init__(self, times):
+        self.size *= times
 
 
 class Point(NamedTuple):
@@ -72,6 +97,7 @@ def taking(hint, seen):
     ("hint", "given", "expected", "misfit"),
     [
         (int, 2.0, 2, "2"),
+        (int, 2**63 + 1, 2**63 + 1, 1e30),
         (float, 2, 2.0, True),
         (bool, True, True, 1),
         (str | None, None, None, 1),
@@ -92,6 +118,14 @@ def taking(hint, seen):
         (Point, {"x": 1}, Point(1, 0), {"x": 1, "z": 2}),
         (Options, {"colour": "red"}, {"colour": Colour.RED}, {"color": "red"}),
         (Tree, {"name": "a", "children": [{"name": "b"}]}, Tree("a", [Tree("b")]), {"name": "a", "children": [{}]}),
+        (
+            tuple[Page[Colour], Page[int]],
+            [{"items": [], "next": {"items": ["red"]}}, {"items": [1]}],
+            (Page([], Page([Colour.RED])), Page([1])),
+            [{"items": []}, {"items": ["red"]}],
+        ),
+        (Order, {"count": 1}, Order(1), {"count": 0}),
+        (Scaled, {"size": 2, "times": 3}, Scaled(6, 1), {"size": 2, "times": "3"}),
         (Point | Tree, {"name": "a"}, Tree("a"), {}),
         (Annotated[int, pydantic.Field(gt=0)], 1, 1, 0),
         (
@@ -163,6 +197,7 @@ def test_a_function_that_cannot_be_a_tool_is_refused_where_it_is_defined():
     def lock(value: threading.Thread): ...
     def many(*values: int): ...
     def unknown(value: Missing): ...  # noqa: F821
+    def misspelt(value: datetime.dat): ...
     def stream():
         yield
 
@@ -170,7 +205,9 @@ def test_a_function_that_cannot_be_a_tool_is_refused_where_it_is_defined():
         (lock, "value: JSON cannot"),
         (many, "take a list"),
         (unknown, "Missing"),
+        (misspelt, "is no type"),
         (stream, "generator"),
+        (dict, "function of your own"),
     ]:
         with pytest.raises(hame.ConfigError, match=words):
             hame.tool(function)
@@ -195,6 +232,24 @@ async def test_methods_partials_and_every_kind_of_parameter_work():
         hame.Harness(tools=[Till.add])
 
 
+async def test_an_object_that_can_be_called_is_a_tool():
+    class Paint:
+        async def __call__(self, colour: Colour) -> str:
+            return colour.name
+
+    assert await results_of(call("Paint", colour="red"), tools=[Paint()]) == ["RED"]
+
+
+def test_a_tool_that_is_made_of_another_keeps_its_risk_and_what_was_bound():
+    def transfer(dollars: int, token: str): ...
+
+    pay = hame.tool(functools.partial(transfer, token="ours"), name="pay", risk="irreversible", seconds=5)
+    decorated = functools.wraps(pay)(lambda **named: pay(**named))
+    for made in hame.Harness(tools=[functools.partial(pay), decorated, hame.tool(pay, description="Pays.")]).tools:
+        assert (repr(made), made.seconds) == ("Tool(pay(dollars), risk='irreversible')", 5)
+    assert hame.tool(pay, risk="write").risk == "write"
+
+
 @pytest.mark.parametrize(
     ("result", "text"),
     [
@@ -203,6 +258,8 @@ async def test_methods_partials_and_every_kind_of_parameter_work():
         (Address(city="Oslo"), '{"city":"Oslo"}'),
         (datetime.date(2026, 1, 2), "2026-01-02"),
         (0, "0"),
+        ({"a": 1}.values(), "[1]"),
+        (array.array("i", [1, 2]), "[1,2]"),
         (complex(1, 2), "(1+2j)"),
         (hame.Output("no", is_error=True), "error: no"),
     ],
@@ -219,7 +276,27 @@ async def test_a_file_name_that_is_not_utf8_is_no_failure():
 async def test_an_image_reaches_the_model_as_an_image():
     agent = agent_of(call("draw"), tools=[hame.tool(lambda: hame.Image(b"\x89PNG\r\n\x1a\n"), name="draw")])
     await agent.run("go")
-    assert agent.model.requests[-1].messages[-1].images == (hame.Image(b"\x89PNG\r\n\x1a\n"),)
+    assert agent.model.requests[-1].messages[-1].images == (hame.Image(b"\x89PNG\r\n\x1a\n", "image/png"),)
+
+
+async def test_images_in_a_list_reach_the_model_as_images_of_their_own_type():
+    parts = ["Two.", hame.Image(b"\xff\xd8\xff\xe0"), hame.Image(b"RIFF\n\0\0\0WEBP")]
+    agent = agent_of(call("draw"), tools=[hame.tool(lambda: parts, name="draw")])
+    await agent.run("go")
+    result = agent.model.requests[-1].messages[-1]
+    assert (result.text, [image.media_type for image in result.images]) == ("Two.", ["image/jpeg", "image/webp"])
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="it has no task groups")
+async def test_the_model_is_told_what_failed_inside_a_task_group():
+    async def fetch():
+        raise TimeoutError("the shop is slow")
+
+    async def both():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fetch())
+
+    assert await results_of(call("both"), tools=[both]) == ["error: TimeoutError: the shop is slow"]
 
 
 async def test_an_exception_is_an_error_for_the_model_and_keeps_its_traceback(caplog):
