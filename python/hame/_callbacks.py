@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import logging
 from collections.abc import Awaitable, Callable
@@ -43,6 +44,11 @@ class Callbacks:
             request.answer(await adapter(self, request, target, *(request.arguments() or ())))
         except ToolError as error:
             request.fail(str(error))
+        except (SystemExit, KeyboardInterrupt):
+            # It ends the loop, whose caller gets it. Unless it is read here too, asyncio reports it as lost.
+            if task := asyncio.current_task():
+                task.add_done_callback(asyncio.Task.exception)
+            raise
         except Exception as error:
             name = getattr(target, "name", None) or getattr(target, "__qualname__", type(target).__qualname__)
             logging.getLogger("hame").warning("%s raised (%s)", name, request.method, exc_info=error)

@@ -145,10 +145,16 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
 
 async def _make_way(jobs: set[Job]) -> None:
     """Waits for a session's turns that were told to stop, or the next one would find it busy."""
-    jobs.difference_update([job for job in list(jobs) if job.is_over])
+    ended = [job for job in list(jobs) if job.is_over or (job.loop.is_closed() and not job.native.is_at_work())]
+    jobs.difference_update(ended)
     if jobs:
         # A task that was cancelled just now tells its turn only when it next runs.
         await asyncio.sleep(0)
-    for job in list(jobs):
-        if job.is_stopping and job.loop is asyncio.get_running_loop():
+    loop = asyncio.get_running_loop()
+    for job in [job for job in list(jobs) if job.is_stopping]:
+        if job.loop is loop:
             await job.stop()
+            continue
+        deadline = loop.time() + _SECONDS_TO_STOP
+        while job.native.is_at_work() and loop.time() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)

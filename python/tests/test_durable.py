@@ -106,6 +106,14 @@ async def test_a_durable_session_waits_outlasts_its_client_and_is_cancelled_with
         await asyncio.wait([running])
         assert (await session.info()).status == "cancelled"
 
+        agent.model.then(call("pay")).then(json.dumps({"paid": False}))
+        assert (await session.run("once more")).stop_reason == "waiting"
+        running = asyncio.create_task(session.approve())
+        await entered.get()
+        assert await session.cancel()
+        assert (await session.run("never mind")).output == Receipt(paid=False)
+        assert (await running).stop_reason == "cancelled"
+
     worker.cancel()
     with pytest.raises(asyncio.CancelledError):
         await worker

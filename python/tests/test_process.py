@@ -47,14 +47,37 @@ def test_a_run_that_is_never_awaited_warns():
     agent_of().run("go").close()
 
 
-def test_a_run_that_is_taken_to_another_loop_says_so():
-    async def hold():
-        await asyncio.Event().wait()
+async def hold():
+    await asyncio.Event().wait()
 
+
+async def test_a_run_that_is_taken_to_another_loop_says_so():
     run = agent_of(hame.Reply.call("hold"), tools=[hold]).run("go")
-    hame.run_sync(anext(run))
+    await anext(run)
     with pytest.raises(hame.Refused, match="another event loop"):
         hame.run_sync(run)
+    await run.aclose()
+
+
+def test_a_session_goes_on_after_a_stream_was_left_on_a_loop_that_has_closed():
+    async def glance():
+        async for event in session.run("go"):
+            if event.type == "tool_call":
+                return
+
+    session = hame.run_sync(agent_of(hame.Reply.call("hold"), "Done.", tools=[hold]).create_session())
+    asyncio.run(glance())
+    assert session.run_sync("never mind").text == "Done."
+
+
+def test_a_tool_can_end_the_program(python):
+    python("""
+        import sys, hame
+
+        harness = hame.Harness(tools=[hame.tool(lambda: sys.exit(), name="leave")])
+        hame.Agent(hame.ScriptedModel([hame.Reply.call("leave"), "Done."]), harness=harness).run_sync("go")
+        sys.exit("it went on")
+    """)
 
 
 @pytest.mark.parametrize("work", ["command", "function"])

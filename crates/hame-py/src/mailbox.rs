@@ -129,6 +129,11 @@ impl Job {
         self.stopping.notify_one();
     }
 
+    /// For a loop other than its own, which gets none of its letters.
+    fn is_at_work(&self) -> bool {
+        lock(&self.task).as_ref().and_then(Local::here).is_some_and(|task| !task.is_finished())
+    }
+
     fn abort(&self) {
         if let Some(task) = lock(&self.task).as_mut().and_then(Local::take) {
             task.abort();
