@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueHint;
 use hame_runtime::config::{Config, Document};
-use hame_runtime::{Agent, ErrorKind, Session, SessionInfo, Store};
+use hame_runtime::{Agent, ErrorKind, Session, SessionInfo, Store, binding};
 use serde::{Deserialize, Serialize};
 
 use crate::exit::Failure;
@@ -52,10 +52,11 @@ pub struct Origin {
 impl Origin {
     /// What `info` remembers, unless it was started from code.
     pub fn of(info: &SessionInfo) -> Result<Option<Self>, Failure> {
-        if info.origin.is_null() {
+        let stored = binding::origin(info);
+        if stored.is_null() {
             return Ok(None);
         }
-        let origin = Self::deserialize(&info.origin).ok().filter(|origin| origin.version <= ORIGIN_VERSION);
+        let origin = Self::deserialize(stored).ok().filter(|origin| origin.version <= ORIGIN_VERSION);
         let newer = || Failure::failed(format!("session {} was started by a newer hame; upgrade this one", info.id));
         origin.map(Some).ok_or_else(newer)
     }
@@ -178,7 +179,7 @@ impl Setup {
         let unnameable =
             |_| Failure::usage("the paths of the config and the workspace must be valid UTF-8; rename them");
         let origin = serde_json::to_value(&self.origin).map_err(unnameable)?;
-        Ok(agent.session().id(id).origin(origin).open().await?)
+        Ok(binding::with_origin(agent.session().id(id), origin).open().await?)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use hame::{Error, ErrorKind, SessionBuilder, Status};
+use hame_runtime::binding;
 use pyo3::prelude::*;
 
 use crate::callback::{ANY_SESSION, Routes};
@@ -38,7 +39,7 @@ impl Agent {
 
     /// A session for one run.
     fn passing(&self, py: Python<'_>, context: Option<Json>) -> PyResult<Session> {
-        let session = self.builder(py, context)?.passing().map_err(|error| exception(py, &error))?;
+        let session = binding::passing(self.builder(py, context)?).map_err(|error| exception(py, &error))?;
         Ok(Session::new(session, self.routes.clone()))
     }
 

@@ -193,7 +193,7 @@ impl Agent {
 
     /// Every tool, with its source, risk, verdict and cost. This connects to the MCP servers.
     pub async fn tools(&self) -> Result<Vec<ToolInfo>> {
-        Ok(crate::driver::inspect(self).await?.0)
+        Ok(crate::binding::inspect(self).await?.0)
     }
 
     /// Closes its MCP connections, and gives local servers a moment to exit by themselves. Dropping the agent ends
@@ -201,13 +201,6 @@ impl Agent {
     pub async fn close(&self) {
         let sources = self.assembly.get().into_iter().flat_map(|assembly| &assembly.sources);
         futures_util::future::join_all(sources.map(|source| source.close())).await;
-    }
-
-    /// Its model's name, its output schema and its limits, for a binding that builds on an agent from a file.
-    #[doc(hidden)]
-    pub fn outline(&self) -> (&str, Option<&Value>, &Limits) {
-        let Definition { model, output_schema, limits, .. } = &*self.definition;
-        (model.name(), output_schema.as_ref(), limits)
     }
 
     pub(crate) fn assembly(&self) -> Result<Arc<Assembly>> {

@@ -1,12 +1,13 @@
 //! An agent's definition, checked and compiled once for all of its sessions.
 
 use std::ops::Deref;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use hame_core::machine::Plan;
 use hame_core::rules::Rules;
 use hame_models::Model;
-use hame_sandbox::Traits;
+use hame_sandbox::{Needs, Traits};
 
 use crate::agent::{Definition, ModelChoice};
 use crate::executor::Toolbox;
@@ -47,7 +48,7 @@ impl Assembly {
 
         let sources = harness.sources();
         let mut demands: Vec<Demands> = harness.tools.iter().map(|tool| tool.traits.demands.clone()).collect();
-        demands.extend(harness.hooks.iter().map(|hook| hook.demands()));
+        demands.extend(harness.hook_demands.iter().cloned());
         for source in &sources {
             demands.extend(source.check()?);
         }
@@ -80,7 +81,7 @@ impl Assembly {
             sources,
             tools,
             demands,
-            hooks_need_sandbox: harness.hooks.iter().any(|hook| hook.demands().sandbox),
+            hooks_need_sandbox: harness.hook_demands.iter().any(|demands| demands.sandbox),
             shared_toolbox: OnceLock::new(),
         })
     }
@@ -107,6 +108,14 @@ impl Assembly {
             Some(variable) => Err(Error::config(format!("{variable} is not set; the harness needs it as a secret"))),
             None => Ok(()),
         }
+    }
+
+    /// Finds a mistake in the sandbox's settings before a reply has been paid for. `folder` replaces its workspace.
+    pub fn check_sandbox(&self, folder: Option<&Path>) -> Result<()> {
+        let Some(sandbox) = &self.harness.sandbox else { return Ok(()) };
+        let mut needs = Needs::default();
+        needs.folder = folder.map(Path::to_owned);
+        sandbox.check(&needs).map_err(|error| Error::config(format!("the sandbox cannot start: {error}")))
     }
 
     pub fn plan(&self) -> Plan {

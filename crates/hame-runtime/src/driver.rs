@@ -1,10 +1,9 @@
-//! What hame's other crates need beyond the public API: the parts from which a second driver is built.
+//! The parts from which a second driver is built. The `hame` crate does not export them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use hame_core::Ref;
-use hame_core::machine::Plan;
+use futures_util::future::BoxFuture;
+use hame_core::machine::{Input, Machine, Plan, Refusal};
 use hame_sandbox::Traits;
 
 pub use crate::call_context::Deps;
@@ -17,7 +16,7 @@ pub use crate::snapshots::Snapshots;
 #[cfg(feature = "store")]
 pub use crate::store::skipped_file;
 pub use crate::store::{Header, busy, check_id, not_found};
-use crate::{Agent, Context, Decision, Event, Result, Store, ToolInfo};
+use crate::{Agent, Decision, Error, Event, Result, Run, RunResult};
 
 /// What the machine must know of this agent.
 pub fn plan(agent: &Agent) -> Result<Plan> {
@@ -74,6 +73,27 @@ pub fn add_secret(agent: &Agent, value: &str) -> Result<()> {
     Ok(())
 }
 
+/// The machine's input for a decision on `call`, or on the one call that waits. It is redacted already.
+pub async fn decision_input(
+    decision: Decision,
+    records: &Records,
+    machine: &Machine,
+    call: Option<&str>,
+    plan: Plan,
+) -> Result<Input> {
+    decision.into_input(records, machine, call, plan).await
+}
+
+/// A run that `driver` carries out. It must not emit `Finished` itself.
+pub fn run(session: &str, driver: impl FnOnce(Events) -> BoxFuture<'static, Result<RunResult>>) -> Run {
+    Run::driven_by(session, driver)
+}
+
+/// The error for an input that the machine refused.
+pub fn refused(session: &str, refusal: Refusal) -> Error {
+    Error::refused(session, refusal)
+}
+
 /// An [`Event::Notice`].
 pub fn notice(message: String) -> Event {
     Event::Notice { message }
@@ -87,33 +107,6 @@ pub fn retry(message: String, subagent: Option<String>) -> Event {
 /// What is known of the agent's sandbox before it starts.
 pub fn sandbox_traits(agent: &Agent) -> Result<Option<Traits>> {
     Ok(agent.assembly()?.sandbox.clone())
-}
-
-/// A context that belongs to no stored session, for using the agent's sandbox or servers outside a turn.
-pub fn detached_context(agent: &Agent, folder: Option<std::path::PathBuf>, events: &Events) -> Result<Context> {
-    let records = Arc::new(Records::new(Store::memory().backend, Ref { writer: 0, number: 0 }));
-    let (context, deps) = Default::default();
-    let seat = Seat { session: crate::random_id(), context, deps, records, folder, snapshots: None };
-    Ok(Executor::new(agent, seat)?.context(events, None))
-}
-
-/// Starts the sandbox that a session of this agent would get, without running its `setup`.
-pub async fn start_sandbox(agent: &Agent) -> Result<Arc<dyn hame_sandbox::Workspace>> {
-    let context = detached_context(agent, None, &Events::default())?;
-    context.scope.sandboxes.started(&context).await
-}
-
-/// The agent's tools, and the notices that gathering them gave.
-pub async fn inspect(agent: &Agent) -> Result<(Vec<ToolInfo>, Vec<String>)> {
-    let events = Events::default();
-    events.listen(std::task::Waker::noop());
-    let context = detached_context(agent, None, &events)?;
-    let tools = context.scope.toolbox(&context).await?.describe(&context.scope.agent);
-    let notices = std::iter::from_fn(|| events.pop()).filter_map(|event| match event {
-        Event::Notice { message } => Some(message),
-        _ => None,
-    });
-    Ok((tools, notices.collect()))
 }
 
 /// `text` without the values of the agent's secrets.

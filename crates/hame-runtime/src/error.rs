@@ -54,8 +54,7 @@ impl Error {
         Self::new(ErrorKind::Store, message)
     }
 
-    #[doc(hidden)]
-    pub fn refused(session: &str, refusal: Refusal) -> Self {
+    pub(crate) fn refused(session: &str, refusal: Refusal) -> Self {
         Self::new(ErrorKind::Refused, format!("session {session}: {refusal}"))
     }
 }

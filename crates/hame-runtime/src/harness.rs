@@ -12,7 +12,8 @@ use hame_sandbox::{Sandbox, Traits};
 
 use crate::call_context::Deps;
 use crate::source::ToolSource;
-use crate::{Context, Hook, Tool, ToolCall};
+use crate::tool::Demands;
+use crate::{CommandHook, Context, Hook, Tool, ToolCall};
 
 pub(crate) type Policy = dyn Fn(Context, ToolCall) -> BoxFuture<'static, Verdict> + Send + Sync;
 
@@ -22,6 +23,8 @@ pub struct Harness {
     pub(crate) sandbox: Option<Arc<dyn Sandbox>>,
     pub(crate) tools: Vec<Tool>,
     pub(crate) hooks: Vec<Arc<dyn Hook>>,
+    /// Of those hooks that are commands.
+    pub(crate) hook_demands: Vec<Demands>,
     pub(crate) permissions: Permissions,
     pub(crate) policies: Vec<Arc<Policy>>,
     pub(crate) subagents: Vec<Subagent>,
@@ -67,18 +70,18 @@ impl Harness {
 
     /// Adds a hook. Hooks run in the order in which they were added.
     pub fn hook(mut self, hook: impl Hook) -> Self {
+        self.hook_demands.extend((&hook as &dyn Any).downcast_ref().map(CommandHook::demands));
         self.hooks.push(Arc::new(hook));
         self
     }
 
-    /// Sets the permission rules.
+    /// Sets the permission rules, in place of any that it has.
     pub fn permissions(mut self, permissions: Permissions) -> Self {
         self.permissions = permissions;
         self
     }
 
-    /// Changes the permission rules that it has, such as those of a file.
-    #[doc(hidden)]
+    /// Changes the permission rules that it has, such as those of a file: `|rules| rules.deny(["bash(rm *)"])`.
     pub fn change_permissions(mut self, change: impl FnOnce(Permissions) -> Permissions) -> Self {
         self.permissions = change(self.permissions);
         self

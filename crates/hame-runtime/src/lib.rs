@@ -4,6 +4,7 @@
 
 mod agent;
 mod assembly;
+pub mod binding;
 mod call_context;
 #[cfg(feature = "config")]
 pub mod config;

@@ -60,7 +60,7 @@ pub(crate) struct ToolTraits {
 
 /// What a tool or hook that runs a command demands of the harness.
 #[derive(Clone, Debug, Default)]
-pub struct Demands {
+pub(crate) struct Demands {
     /// It cannot run without a sandbox.
     pub sandbox: bool,
     /// A command that has more rights than the shell. The files that it names stay read-only in the sandbox.

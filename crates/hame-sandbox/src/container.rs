@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 
-use crate::settings::{Settings, builder_methods};
+use crate::settings::{Settings, builder_methods, with_environment};
 use crate::{Needs, Sandbox, SandboxError, Traits, Workspace};
 
 /// Runs commands in one Docker or Podman container for each session.
@@ -23,6 +23,8 @@ impl ContainerSandbox {
     builder_methods!();
 }
 
+with_environment!(ContainerSandbox);
+
 #[async_trait]
 impl Sandbox for ContainerSandbox {
     async fn start(&self, needs: &Needs) -> Result<Box<dyn Workspace>, SandboxError> {
@@ -36,6 +38,10 @@ impl Sandbox for ContainerSandbox {
                 self.image
             )))
         }
+    }
+
+    fn check(&self, needs: &Needs) -> Result<(), SandboxError> {
+        self.settings.check(needs)
     }
 
     fn traits(&self) -> Traits {

@@ -18,6 +18,12 @@ pub trait Sandbox: Send + Sync + 'static {
     /// Starts the sandbox. One that cannot meet `needs` must fail rather than run with less protection.
     async fn start(&self, needs: &Needs) -> Result<Box<dyn Workspace>, SandboxError>;
 
+    /// Finds mistakes in its settings without starting anything. hame calls it before each new turn in this process,
+    /// with only `folder` set in `needs`, so that no reply is paid for in vain.
+    fn check(&self, _needs: &Needs) -> Result<(), SandboxError> {
+        Ok(())
+    }
+
     /// What hame must know before it starts.
     fn traits(&self) -> Traits {
         Traits::default()

@@ -37,4 +37,5 @@ pub use interface::{
 #[cfg(feature = "local")]
 pub use local::LocalSandbox;
 pub use outside::check_variable;
+pub use settings::WithEnvironment;
 pub use unconfined::Unconfined;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 
-use crate::settings::{Settings, builder_methods};
+use crate::settings::{Settings, builder_methods, with_environment};
 use crate::{Needs, Sandbox, SandboxError, Traits, Workspace};
 
 /// Confines commands to a folder, with no network and a clean environment unless more is granted.
@@ -22,6 +22,8 @@ impl LocalSandbox {
     builder_methods!();
 }
 
+with_environment!(LocalSandbox);
+
 #[async_trait]
 impl Sandbox for LocalSandbox {
     async fn start(&self, needs: &Needs) -> Result<Box<dyn Workspace>, SandboxError> {
@@ -37,6 +39,10 @@ impl Sandbox for LocalSandbox {
                 "there is no local sandbox for {system} on {machine}; run hame on 64-bit Linux (WSL 2 will do) or macOS"
             )))
         }
+    }
+
+    fn check(&self, needs: &Needs) -> Result<(), SandboxError> {
+        self.settings.check(needs)
     }
 
     fn traits(&self) -> Traits {

@@ -1,10 +1,11 @@
 //! The keys of `[sandbox]`, which every built-in kind shares.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::outside::{Outside, check_variable};
-use crate::{Access, Grants, Needs, SandboxError, Traits};
+use crate::{Access, Grants, Needs, SandboxError, Traits, check_network_entry, check_secret_host};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
@@ -46,6 +47,18 @@ impl Settings {
         }
     }
 
+    /// Finds the mistakes that show without starting anything.
+    pub fn check(&self, needs: &Needs) -> Result<(), SandboxError> {
+        self.root(needs, &self.outside())?;
+        if self.memory_mb == Some(0) || self.processes == Some(0) {
+            return Err(SandboxError::new("`memory_mb` and `processes` must be above 0; leave one out for no limit"));
+        }
+        let Grants { network, secrets, .. } = self.grants(needs)?;
+        let wrong = |key: &'static str| move |why| SandboxError::new(format!("in `{key}`, {why}"));
+        network.iter().try_for_each(|entry| check_network_entry(entry)).map_err(wrong("network"))?;
+        secrets.values().flatten().try_for_each(|host| check_secret_host(host)).map_err(wrong("secrets"))
+    }
+
     /// The real path of the folder that this session works in.
     pub fn root(&self, needs: &Needs, outside: &Outside) -> Result<PathBuf, SandboxError> {
         let given = outside.expand(needs.folder.as_deref().unwrap_or(&self.workspace));
@@ -69,6 +82,23 @@ impl Settings {
             None => Ok(grants),
         }
     }
+}
+
+/// For hame's own tests. The `hame` crate does not export it.
+pub trait WithEnvironment {
+    /// Stands in for this process's environment, so that tests in one process can each have a home of their own.
+    fn outside_environment(self, variables: Vec<(OsString, OsString)>) -> Self;
+}
+
+macro_rules! with_environment {
+    ($sandbox:ty) => {
+        impl $crate::WithEnvironment for $sandbox {
+            fn outside_environment(mut self, variables: Vec<(std::ffi::OsString, std::ffi::OsString)>) -> Self {
+                self.settings.outside = Some(variables.into_iter().collect());
+                self
+            }
+        }
+    };
 }
 
 /// Gives a type with a `settings` field one builder method for each key of `[sandbox]`.
@@ -147,13 +177,6 @@ macro_rules! builder_methods {
             self.settings.force = force;
             self
         }
-
-        /// Stands in for this process's environment, so that tests in one process can each have a home of their own.
-        #[doc(hidden)]
-        pub fn outside_environment(mut self, variables: Vec<(std::ffi::OsString, std::ffi::OsString)>) -> Self {
-            self.settings.outside = Some(variables.into_iter().collect());
-            self
-        }
     };
 }
-pub(crate) use builder_methods;
+pub(crate) use {builder_methods, with_environment};

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use crate::host::{self, Background};
 use crate::outside::Variables;
 use crate::running::{Output, Running};
-use crate::settings::{Settings, builder_methods};
+use crate::settings::{Settings, builder_methods, with_environment};
 use crate::{
     Command, Ending, Entry, EntryKind, Needs, Process, Sandbox, SandboxError, Traits, Workspace, files, hosts,
 };
@@ -36,6 +36,8 @@ impl Unconfined {
     builder_methods!();
 }
 
+with_environment!(Unconfined);
+
 #[async_trait]
 impl Sandbox for Unconfined {
     async fn start(&self, needs: &Needs) -> Result<Box<dyn Workspace>, SandboxError> {
@@ -57,6 +59,10 @@ impl Sandbox for Unconfined {
         variables.extend(outside.pick(INHERITED.split(' ')));
         variables.extend(outside.pick(&grants.env));
         Ok(Box::new(Folder { root: settings.root(needs, &outside)?, variables, background: Background::default() }))
+    }
+
+    fn check(&self, needs: &Needs) -> Result<(), SandboxError> {
+        self.settings.check(needs)
     }
 
     fn traits(&self) -> Traits {

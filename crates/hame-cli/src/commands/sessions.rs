@@ -1,6 +1,6 @@
 //! `hame sessions`: lists sessions, or deletes some.
 
-use hame_runtime::SessionInfo;
+use hame_runtime::{SessionInfo, binding};
 use serde_json::{Value, json};
 
 use crate::exit::{self, Exit};
@@ -65,6 +65,6 @@ pub fn describe(info: &SessionInfo) -> Value {
         "created": moment(info.created),
         "updated": moment(info.updated),
         "workspace": info.workspace.as_ref().map(|folder| folder.to_string_lossy()),
-        "config": info.origin["config"],
+        "config": binding::origin(info)["config"],
     })
 }

@@ -1,6 +1,7 @@
 //! The settings of an agent.
 
 use hame::{Agent, Decision, Limits, Price, Subagent, Verdict};
+use hame_runtime::binding;
 use pyo3::prelude::*;
 
 use super::harness::{MODES, harness};
@@ -21,7 +22,8 @@ pub fn agent(settings: &Settings<'_>) -> PyResult<Agent> {
     agent = settings.set(agent, "reasoning_effort", |agent, effort: String| agent.reasoning_effort(effort))?;
     agent = settings.set(agent, "_output_schema", |agent, Json(schema)| agent.output_schema(schema))?;
     agent = instructions(agent, settings)?;
-    let mut limits = settings.child("limits")?.map_or_else(|| Ok(agent.outline().2.clone()), |given| limits(&given))?;
+    let mut limits =
+        settings.child("limits")?.map_or_else(|| Ok(binding::limits(&agent).clone()), |given| limits(&given))?;
     limits = settings.set(limits, "max_iterations", Limits::steps)?;
     agent = agent.limits(limits);
     if let Some(price) = settings.child("price")? {

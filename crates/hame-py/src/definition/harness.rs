@@ -1,6 +1,7 @@
 //! The settings of a harness, its rules and its tools.
 
 use hame::{CommandTool, Harness, Mode, Permissions, Tool};
+use hame_runtime::binding;
 use pyo3::prelude::*;
 
 use super::hook::{Returned, hook};
@@ -66,7 +67,7 @@ fn command(settings: &Settings<'_>) -> PyResult<Tool> {
     let mut tool = CommandTool::new(name, description, settings.argv()?);
     tool = settings.set(tool, "parameters", |tool, Json(schema)| tool.parameters(schema))?;
     tool = settings.set_flag(tool, "on_host", |tool| tool.on_host("."))?;
-    tool = settings.set_flag(tool, "_is_function", CommandTool::function)?;
+    tool = settings.set_flag(tool, "_is_function", binding::as_function)?;
     tool = settings.set_network(tool, CommandTool::network)?;
     tool = settings.set_secrets(tool, CommandTool::secret)?;
     settings.set_list(tool, "env", |tool, names: Vec<String>| tool.env(names)).map(Tool::from)

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hame_runtime::binding;
 use pyo3::conversion::FromPyObjectOwned;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
@@ -42,11 +43,11 @@ impl ConfigFile {
 
     #[getter]
     fn model(&self) -> Option<&str> {
-        Some(self.agent.as_ref()?.outline().0)
+        self.agent.as_ref().map(binding::model)
     }
 
     fn output_schema(&self) -> Option<Json> {
-        self.agent.as_ref()?.outline().1.cloned().map(Json)
+        binding::output_schema(self.agent.as_ref()?).cloned().map(Json)
     }
 }
 

@@ -141,7 +141,7 @@ impl Executor {
 
     async fn snapshot(&self, context: &Context) -> Result<Outcome> {
         let snapshot = match (&self.snapshots, self.scope.folder()) {
-            (Some(snapshots), Some(folder)) => snapshots.take(context, folder, &self.scope.hidden()).await?,
+            (Some(snapshots), Some(folder)) => snapshots.take(context, folder).await?,
             _ => None,
         };
         Ok(Outcome::Ready { snapshot })
@@ -166,9 +166,10 @@ impl Executor {
         self.scope.folder()
     }
 
-    /// The values that no snapshot may hold.
-    pub fn secrets(&self) -> Vec<String> {
-        self.scope.agent.secrets.values().clone()
+    /// What no snapshot may hold. Ask again for each, since more secrets can become known.
+    #[cfg(feature = "store")]
+    pub fn snapshot_options(&self) -> hame_snapshot::Options {
+        self.scope.snapshot_options()
     }
 
     /// What names the `setup` that has run, if its work outlasts this executor.
@@ -183,8 +184,8 @@ impl Executor {
         }
     }
 
-    /// What no snapshot may hold.
-    pub fn hidden(&self) -> Vec<PathBuf> {
+    /// The paths that no snapshot may hold.
+    pub(crate) fn hidden(&self) -> Vec<PathBuf> {
         self.scope.hidden()
     }
 

@@ -29,7 +29,13 @@ impl Scope {
         self.folder.as_deref().or(self.agent.sandbox.as_ref()?.folder.as_deref())
     }
 
-    /// What no snapshot may hold: the sandbox's hidden paths, and hame's own state.
+    /// Leaves out what is hidden, and each file that holds a secret.
+    #[cfg(feature = "store")]
+    pub fn snapshot_options(&self) -> hame_snapshot::Options {
+        hame_snapshot::Options::new().hide(self.hidden()).secrets(self.agent.secrets.values().clone())
+    }
+
+    /// The paths that no snapshot may hold: the sandbox's hidden paths, and hame's own state.
     pub fn hidden(&self) -> Vec<PathBuf> {
         let configured = self.agent.sandbox.as_ref().map_or(&[][..], |sandbox| &sandbox.hidden);
         configured.iter().cloned().chain(self.in_copy(configured)).chain(self.state_folders()).collect()

@@ -64,6 +64,10 @@ impl CommandHook {
         self
     }
 
+    pub(crate) fn demands(&self) -> Demands {
+        self.program.demands()
+    }
+
     async fn covers(&self, context: &Context, on: HookEvent, call: &ToolCall) -> anyhow::Result<bool> {
         let Some(globs) = self.tools.as_ref().filter(|_| self.on == on) else { return Ok(self.on == on) };
         let toolbox = context.scope.toolbox(context).await?;
@@ -169,9 +173,5 @@ impl Hook for CommandHook {
 
     fn timeout(&self) -> Option<Duration> {
         self.timeout
-    }
-
-    fn demands(&self) -> Demands {
-        self.program.demands()
     }
 }

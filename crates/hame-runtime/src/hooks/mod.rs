@@ -13,7 +13,6 @@ use serde_json::Value;
 pub use command::{CommandHook, HookEvent};
 pub(crate) use dispatch::{Hooks, guarded};
 
-use crate::tool::Demands;
 use crate::{Context, Next, Output, ToolCall};
 
 /// What a hook wants done with the thing that it was shown.
@@ -82,10 +81,5 @@ pub trait Hook: Send + Sync + 'static {
     /// How long each of its methods may take, in place of the agent's limit for tools.
     fn timeout(&self) -> Option<Duration> {
         None
-    }
-
-    #[doc(hidden)]
-    fn demands(&self) -> Demands {
-        Demands::default()
     }
 }

@@ -44,8 +44,7 @@ impl Decision {
     }
 
     /// The machine's input for this decision on `call`, or on the one call that waits.
-    #[doc(hidden)]
-    pub async fn into_input(
+    pub(crate) async fn into_input(
         self,
         records: &Records,
         machine: &Machine,

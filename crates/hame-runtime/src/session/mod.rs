@@ -94,16 +94,12 @@ impl SessionBuilder {
         self
     }
 
-    /// Stores what the command line remembers of the session.
-    #[doc(hidden)]
-    pub fn origin(mut self, origin: Value) -> Self {
+    pub(crate) fn origin(mut self, origin: Value) -> Self {
         self.options.origin = Some(origin);
         self
     }
 
-    /// The session of one [`Agent::run`], with these settings.
-    #[doc(hidden)]
-    pub fn passing(self) -> Result<Session> {
+    pub(crate) fn passing(self) -> Result<Session> {
         self.check()?;
         Ok(Session::new(self.agent, crate::random_id(), self.options, true))
     }

@@ -30,9 +30,10 @@ impl Run {
         Self::driven_by(session.id(), |events| Box::pin(runner::run(opened, start, events)))
     }
 
-    /// A run that another driver carries out. It must not emit `Finished` itself.
-    #[doc(hidden)]
-    pub fn driven_by(session: &str, driver: impl FnOnce(Events) -> BoxFuture<'static, Result<RunResult>>) -> Self {
+    pub(crate) fn driven_by(
+        session: &str,
+        driver: impl FnOnce(Events) -> BoxFuture<'static, Result<RunResult>>,
+    ) -> Self {
         let events = Events::default();
         Self { session: session.into(), turn: Some(driver(events.clone())), events, outcome: None }
     }

@@ -87,6 +87,9 @@ pub(super) async fn run(opened: Opened, start: Start, events: Events) -> Result<
     }
     let agent = live.agent.assembly()?;
     agent.check_keys()?;
+    if let Start::Prompt(_) = start {
+        agent.check_sandbox(live.options.folder.as_deref())?;
+    }
     // Boxed, since a future keeps room for each place that a value has been moved to, and thousands may be waiting.
     let mut runner = {
         let mut claim = agent.store.claim(&live.id, live.passing).await?;

@@ -62,8 +62,7 @@ pub struct SessionInfo {
     /// The folder in which it last worked.
     pub workspace: Option<PathBuf>,
     /// What the command line remembers of it.
-    #[doc(hidden)]
-    pub origin: Value,
+    pub(crate) origin: Value,
 }
 
 impl Store {

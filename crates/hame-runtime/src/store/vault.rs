@@ -27,9 +27,8 @@ struct Taker {
 
 #[async_trait]
 impl Snapshots for Taker {
-    async fn take(&self, context: &Context, folder: &Path, hidden: &[PathBuf]) -> Result<Option<String>> {
-        let secrets = context.scope.agent.secrets.values().clone();
-        match self.vault.take(self.key, folder, Options::new().hide(hidden).secrets(secrets)).await? {
+    async fn take(&self, context: &Context, folder: &Path) -> Result<Option<String>> {
+        match self.vault.take(self.key, folder, context.scope.snapshot_options()).await? {
             Err(error @ hame_snapshot::Error::TooBig(_)) => {
                 context.notice(format!("rewind will not restore this turn's files: {error}"));
                 Ok(None)

@@ -70,9 +70,7 @@ impl CommandTool {
         self
     }
 
-    /// The command stands for a function: its standard output alone is the result, and any exit but 0 is a failure.
-    #[doc(hidden)]
-    pub fn function(mut self) -> Self {
+    pub(crate) fn function(mut self) -> Self {
         self.is_function = true;
         self
     }

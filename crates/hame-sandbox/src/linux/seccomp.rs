@@ -118,7 +118,7 @@ mod tests {
     use std::os::unix::net::{UnixDatagram, UnixStream};
 
     use super::*;
-    use crate::{LocalSandbox, Needs, Sandbox};
+    use crate::{LocalSandbox, Needs, Sandbox, WithEnvironment};
 
     /// Runs `work` on a thread of its own under the filter, which its children inherit.
     fn filtered<T: Send>(sockets: Sockets, work: impl FnOnce() -> T + Send) -> T {

@@ -52,10 +52,8 @@ pub(crate) struct Scratch {
 impl Policy {
     pub fn new(settings: &Settings, needs: &Needs, programs: Programs) -> Result<Self, SandboxError> {
         let (outside, facts) = (settings.outside(), Facts::default());
+        settings.check(needs)?;
         let grants = settings.grants(needs)?;
-        if settings.memory_mb == Some(0) || settings.processes == Some(0) {
-            return Err(SandboxError::new("`memory_mb` and `processes` must be above 0; leave one out for no limit"));
-        }
         let layout = Layout::new(settings, needs, &outside)?;
         let table = if needs.grants.is_some() { "this tool's own table" } else { "[sandbox]" };
         let proxy = Proxy::new(grants, table, &outside, facts.clone())?;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use hame_sandbox::{Command, ContainerSandbox, Ending, LocalSandbox, Needs, Sandbox, SandboxError, Stream};
-use hame_sandbox::{Unconfined, Workspace};
+use hame_sandbox::{Unconfined, WithEnvironment, Workspace};
 
 pub const GIT: &str = "git -c user.name=Test -c user.email=test@example.com";
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

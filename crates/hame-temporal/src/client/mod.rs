@@ -162,7 +162,7 @@ impl Session {
         if current.strong_count() == 0 {
             *current = Arc::downgrade(&controls);
         }
-        Run::driven_by(self.id(), |events| Box::pin(turn::run(self.clone(), start, controls, events)))
+        driver::run(self.id(), |events| Box::pin(turn::run(self.clone(), start, controls, events)))
     }
 
     /// Adds a message to the running turn, whoever began it. The model sees it at its next step.

@@ -6,7 +6,7 @@ use std::time::Instant;
 use hame_core::machine::{Input, Machine, Note, Refusal, Stop};
 use hame_runtime::driver::{self, Events, Executor, Seat};
 use hame_runtime::{Decision, Error, Result, RunResult, Status};
-use hame_snapshot::{Options, Reason};
+use hame_snapshot::Reason;
 use temporalio_client::errors::{WorkflowStartError, WorkflowUpdateError};
 use temporalio_client::{WorkflowExecuteUpdateOptions, WorkflowStartOptions, tonic};
 use tokio_util::sync::CancellationToken;
@@ -101,7 +101,7 @@ impl Turn<'_> {
             Start::Resume => Input::Resume { plan },
             Start::Decide(call, decision) => {
                 let decision = driver::redact_decision(&session.0.agent, decision)?;
-                decision.into_input(records, machine, call.as_deref(), plan).await?
+                driver::decision_input(decision, records, machine, call.as_deref(), plan).await?
             }
             Start::Prompt(prompt) => {
                 driver::check_prompt(&prompt)?;
@@ -148,8 +148,7 @@ impl Turn<'_> {
         let executor = self.executor()?;
         let Some(folder) = executor.folder() else { return Ok(None) };
         let files = Files::new(&session.0.cluster.store);
-        let snapshot =
-            files.take(folder.into(), Options::new().hide(executor.hidden()).secrets(executor.secrets())).await?;
+        let snapshot = files.take(folder.into(), executor.snapshot_options()).await?;
         let matters = |reason| !matches!(reason, Reason::Ignored | Reason::Hidden | Reason::Special);
         files.left_out(&snapshot, matters).await?.into_iter().for_each(|left_out| self.watch.tell(left_out));
         Ok(Some(snapshot))
@@ -226,7 +225,7 @@ pub(super) async fn send(session: &Session, order: &Order) -> Result<Result<bool
 }
 
 pub(super) fn refused(session: &str, refusal: Refusal) -> Error {
-    if refusal == Refusal::Running { driver::busy(session) } else { Error::refused(session, refusal) }
+    if refusal == Refusal::Running { driver::busy(session) } else { driver::refused(session, refusal) }
 }
 
 fn cancelled_result(mut result: RunResult) -> RunResult {

@@ -40,7 +40,6 @@ struct PrivateCopy {
     /// It holds the workspace, and the stat cache beside it.
     folder: PathBuf,
     files: Files,
-    options: Options,
     /// How many snapshots have been taken. They are taken one at a time, so a later one holds all of an earlier one.
     taken: tokio::sync::Mutex<u64>,
 }
@@ -61,7 +60,6 @@ impl Lease {
         let (records, folder) = (Arc::clone(&writer.records), own.as_ref().map(|own| own.join("workspace")));
         let seat = Seat { session: session.into(), context, deps, records, folder, snapshots: None };
         let executor = Executor::new(&worker.agent, seat)?;
-        let options = Options::new().hide(executor.hidden());
         let (files, taken) = (Files::new(&store), Default::default());
         Ok(Self {
             session: session.into(),
@@ -70,7 +68,7 @@ impl Lease {
             ended: CancellationToken::new(),
             used: Mutex::new(Instant::now()),
             store,
-            copy: own.map(|folder| PrivateCopy { folder, files, options, taken }),
+            copy: own.map(|folder| PrivateCopy { folder, files, taken }),
             _place: place,
         })
     }
@@ -119,7 +117,7 @@ impl Lease {
             false => Outcome::Lost,
         });
         let ran = may_write && matches!(outcome, Outcome::Called { .. } | Outcome::Lost);
-        let files = if ran { self.snapshot(0, executor.secrets(), &events).await? } else { None };
+        let files = if ran { self.snapshot(executor.snapshot_options(), &events).await? } else { None };
         let said = said.record(&self.writer);
         patiently(|| self.writer.save()).await?;
         Ok(Report::Done { outcome, files, said })
@@ -132,15 +130,15 @@ impl Lease {
     }
 
     pub async fn release(&self, stopped: Option<&Machine>) -> Result<Report> {
-        let secrets = {
+        let options = {
             let executor = self.executor.read().await;
             let Some(executor) = executor.as_ref() else { return Ok(Report::Expired) };
             stopped.into_iter().for_each(|machine| executor.stopped(machine));
-            executor.secrets()
+            executor.snapshot_options().with_ignored(IGNORED_BYTES)
         };
         self.end().await;
         let said = Said::new(&self.store, Feed { writer: self.writer.id(), ticket: Ticket(0) });
-        let files = self.snapshot(IGNORED_BYTES, secrets, &said.events).await?.map(|(_, files)| files);
+        let files = self.snapshot(options, &said.events).await?.map(|(_, files)| files);
         if let Some((copy, files)) = self.copy.as_ref().zip(files.as_deref()) {
             let matters = |reason| !matches!(reason, Reason::Hidden | Reason::Special);
             if let Some(left_out) = patiently(|| copy.files.left_out(files, matters)).await? {
@@ -152,17 +150,10 @@ impl Lease {
         Ok(Report::Released { files, said })
     }
 
-    /// `secrets` are those of the moment, since an MCP server's become known only when it connects.
-    async fn snapshot(
-        &self,
-        ignored_bytes: u64,
-        secrets: Vec<String>,
-        events: &Events,
-    ) -> Result<Option<(u64, String)>> {
+    async fn snapshot(&self, options: Options, events: &Events) -> Result<Option<(u64, String)>> {
         let Some(copy) = &self.copy else { return Ok(None) };
         let mut taken = copy.taken.lock().await;
-        let options =
-            copy.options.clone().secrets(secrets).with_ignored(ignored_bytes).cache(copy.folder.join("cache"));
+        let options = options.cache(copy.folder.join("cache"));
         match patiently(|| copy.files.take(copy.workspace(), options.clone())).await {
             Ok(files) => {
                 *taken += 1;

@@ -92,3 +92,30 @@ async fn a_result_starts_with_its_status_however_small_the_limit() {
     agent.limits(Limits::new().tool_output_bytes(1)).run("go").await.unwrap();
     assert!(results(&model)[0].starts_with("blocked: "));
 }
+
+#[test]
+fn a_token_given_in_place_of_its_variable_is_refused_and_not_repeated() {
+    let token = "tok_0pasted1in2place3of4a5name6";
+    let server = RemoteMcp::new("https://example.com/mcp").auth_header_env_var("X-Key", token);
+    for harness in [Harness::new().secret(token), Harness::new().mcp("server", server.optional())] {
+        let error = agent(harness, []).0.check().unwrap_err().to_string();
+        assert!(error.contains("name of an environment variable") && !error.contains(token), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_mistake_in_the_sandbox_is_found_before_the_model_is_asked() {
+    let folder = tempfile::tempdir().unwrap();
+    let sandbox = || LocalSandbox::new(folder.path());
+    for (sandbox, says) in [
+        (LocalSandbox::new(folder.path().join("missing")), "check `workspace`"),
+        (sandbox().network(["https://example.com"]), "leave out the scheme"),
+        (sandbox().env(["A=b"]), "names of variables"),
+        (sandbox().memory_mb(0), "above 0"),
+    ] {
+        let (agent, model) = agent(Harness::new().sandbox(sandbox), []);
+        let error = agent.run("go").await.unwrap_err();
+        assert!(error.kind() == ErrorKind::Config && error.to_string().contains(says), "{error}");
+        assert!(model.requests().is_empty());
+    }
+}
