@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each user needs a part of it")]
 
+use std::fs::File;
 use std::io::Write;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,9 @@ use tempfile::TempDir;
 
 /// Lifts the rate limit that makes each activity take 100 ms.
 pub const QUICK: &str = "history.transferProcessorMaxPollRPS=1000";
+
+const STARTS: usize = 3;
+const LOG: &str = "log";
 
 /// A process that ends with its owner.
 pub struct Running(pub Child);
@@ -53,15 +57,37 @@ impl Temporal {
     }
 
     /// Kills it, and starts it again on the same database.
+    ///
+    /// The server picks ports for its parts some time before it binds them, so a start can fail by chance.
     pub fn restart(&mut self) {
+        for _ in 0..STARTS {
+            if self.comes_up() {
+                return;
+            }
+            let log = std::fs::read_to_string(self.folder.path().join(LOG)).unwrap_or_default();
+            let _ = writeln!(std::io::stderr(), "Temporal did not start. It said:\n{log}");
+        }
+        panic!("Temporal failed to start {STARTS} times");
+    }
+
+    fn comes_up(&mut self) -> bool {
         self.process = None;
         let mut command = self.bare_command();
         command.args(["server", "start-dev", "--headless", "--ip", "127.0.0.1", "--db-filename", "db"]);
         command.args(["--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=OFF"]);
         command.args(["--port", self.address.rsplit(':').next().unwrap()]);
         command.args(self.settings.iter().flat_map(|setting| ["--dynamic-config-value", setting]));
-        self.process = Some(Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()));
-        wait_until("Temporal is up", || self.command(&["workflow", "list"]).output().unwrap().status.success());
+        let log = File::create(self.folder.path().join(LOG)).unwrap();
+        let mut process = Running(command.stdout(Stdio::null()).stderr(log).spawn().unwrap());
+        let began = Instant::now();
+        while process.0.try_wait().unwrap().is_none() && began.elapsed() < Duration::from_secs(60) {
+            if self.command(&["workflow", "list"]).output().unwrap().status.success() {
+                self.process = Some(process);
+                return true;
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        false
     }
 
     fn bare_command(&self) -> Command {
