@@ -11,6 +11,8 @@ pub struct Process {
     pub id: i32,
     pub parent: i32,
     pub name: String,
+    /// It only waits to be reaped.
+    pub has_ended: bool,
     pub threads: u64,
     pub resident_pages: u64,
 }
@@ -21,11 +23,13 @@ impl Process {
         let (front, back) = stat.rsplit_once(") ")?;
         let (id, name) = front.split_once(" (")?;
         let fields: Vec<_> = back.split(' ').collect();
+        let threads = fields.get(17)?.parse().ok()?;
         Some(Self {
             id: id.parse().ok()?,
             parent: fields.get(1)?.parse().ok()?,
             name: name.replace(char::is_control, "?"),
-            threads: fields.get(17)?.parse().ok()?,
+            has_ended: fields.first() == Some(&"Z") && threads <= 1,
+            threads,
             resident_pages: fields.get(21)?.parse().ok()?,
         })
     }
@@ -74,7 +78,8 @@ mod tests {
     #[test]
     fn a_process_cannot_forge_its_parent_through_its_name() {
         let stat = "42 (a) S 1 (\n) R 7 42 42 0 -1 0 0 0 0 0 0 0 0 0 20 0 3 0 100 4096 55 0";
-        let expected = Process { id: 42, parent: 7, name: "a) S 1 (?".into(), threads: 3, resident_pages: 55 };
+        let expected =
+            Process { id: 42, parent: 7, name: "a) S 1 (?".into(), has_ended: false, threads: 3, resident_pages: 55 };
         assert_eq!(Process::parse(stat), Some(expected));
     }
 }

@@ -35,6 +35,8 @@ pub mod call {
 
 pub const SIGKILL: c_int = 9;
 pub const SIGCHLD: c_int = 17;
+pub const SIGCONT: c_int = 18;
+pub const SIGSTOP: c_int = 19;
 const SIGPIPE: c_int = 13;
 pub const SIG_DFL: usize = 0;
 pub const SIG_IGN: usize = 1;

@@ -69,14 +69,22 @@ impl Watchdog {
     /// A fork bomb has no one culprit.
     fn kill_all(&mut self, events: &File) {
         report(events, "The sandbox killed all its processes: there were more than `processes` in [sandbox] allows.");
-        for _ in 0..100 {
+        // Or a worker could report its command's end, and start the next one, while the killing goes on.
+        self.signal_workers(sys::SIGSTOP);
+        let mut killed = HashSet::new();
+        repeat_until(|| {
             let commands = self.commands();
-            if commands.is_empty() {
-                return;
-            }
             commands.iter().for_each(|process| _ = sys::kill(process.id, sys::SIGKILL));
-            std::thread::sleep(Duration::from_millis(2));
-        }
+            killed.extend(commands.iter().map(|process| process.id));
+            commands.iter().all(|process| process.has_ended)
+        });
+        self.signal_workers(sys::SIGCONT);
+        // They count against the kernel's cap until the workers have reaped them.
+        repeat_until(|| !self.commands().iter().any(|process| killed.contains(&process.id)));
+    }
+
+    fn signal_workers(&self, signal: i32) {
+        self.workers.iter().for_each(|&worker| _ = sys::kill(worker, signal));
     }
 
     fn hold_memory(&self, commands: &[Process], events: &File) {
@@ -97,6 +105,16 @@ impl Watchdog {
             sys::kill(largest.id, sys::SIGKILL);
             total -= kilobytes;
         }
+    }
+}
+
+/// Gives up after a moment, and leaves the rest to the next look.
+fn repeat_until(mut is_done: impl FnMut() -> bool) {
+    for _ in 0..100 {
+        if is_done() {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(2));
     }
 }
 

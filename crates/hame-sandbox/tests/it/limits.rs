@@ -31,8 +31,9 @@ async fn too_many_processes_are_killed_and_the_next_command_works(kind: Kind) {
     let inside = world.start().await;
     let ran = inside.run(&format!("for i in $(seq 60); do sleep {nap} & done; wait")).await;
     assert!(ran.code != 0 && ran.facts.contains("`processes`"), "{ran:?}");
-    eventually(|| napping(&nap) == 0).await;
+    // At once, so that it would be caught by a killing that was not over.
     inside.ok("for i in $(seq 10); do sleep 0.25 & done; wait").await;
+    eventually(|| napping(&nap) == 0).await;
 }
 
 async fn the_hosts_processes_and_risky_system_calls_are_out_of_reach(kind: Kind) {
