@@ -6,16 +6,16 @@ use futures_util::future::BoxFuture;
 use hame_core::machine::{Input, Machine, Plan, Refusal};
 use hame_sandbox::Traits;
 
-pub use crate::call_context::Deps;
 pub use crate::event::Events;
 pub use crate::executor::{Executor, Seat, event_of, pending_calls, result_of, status_of};
-pub use crate::history::{messages, read as history};
 pub use crate::records::{Records, Shelf, now_millis};
+pub use crate::session::history::{messages, read as history};
 pub use crate::session::{check_context, check_prompt, title_of};
-pub use crate::snapshots::Snapshots;
 #[cfg(feature = "store")]
 pub use crate::store::skipped_file;
 pub use crate::store::{Header, busy, check_id, not_found};
+pub use crate::tools::context::Deps;
+pub use crate::workspace::snapshots::Snapshots;
 use crate::{Agent, Decision, Error, Event, Result, Run, RunResult};
 
 /// What the machine must know of this agent.

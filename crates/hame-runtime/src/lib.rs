@@ -3,63 +3,46 @@
 //! Internal to hame. Depend on the `hame` crate instead; this one changes without notice.
 
 mod agent;
-mod assembly;
 pub mod binding;
-mod call_context;
 #[cfg(feature = "config")]
 pub mod config;
-mod decode;
 pub mod driver;
 mod error;
 mod event;
 mod executor;
-mod gate;
-mod harness;
-mod history;
 mod hooks;
-mod limits;
-#[cfg(feature = "mcp")]
-pub mod mcp;
-mod output;
-mod program;
 mod records;
-mod redact;
-mod schema;
 mod session;
-#[cfg(feature = "skills")]
-mod skills;
-mod snapshots;
-mod source;
 mod store;
-#[cfg(any(feature = "mcp", feature = "skills"))]
-mod studio;
-mod text;
-mod tool;
-mod tools;
 #[cfg(feature = "traces")]
-mod traces;
+mod telemetry;
+mod text;
+mod tools;
+mod workspace;
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use agent::Agent;
-pub use call_context::{Context, State};
+pub use agent::harness::{Harness, Subagent};
+pub use agent::limits::{Limits, Price};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, PendingCall, RunResult, Status};
 pub use executor::ToolInfo;
-pub use gate::Next;
-pub use harness::{Harness, Subagent};
-pub use history::{History, HistoryItem, RecordedCall, RecordedDecision};
+pub use executor::gate::Next;
 pub use hooks::{CommandHook, Flow, Hook, HookEvent};
-pub use limits::{Limits, Price};
-pub use output::{IntoOutput, Output};
+pub use session::history::{History, HistoryItem, RecordedCall, RecordedDecision};
 pub use session::{Decision, Difference, Replay, Run, Session, SessionBuilder};
-#[cfg(feature = "skills")]
-pub use skills::Skill;
 pub use store::{Rewind, SessionInfo, SkippedFile, Store};
-pub use tool::{Tool, ToolCall};
 pub use tools::CommandTool;
+pub use tools::context::{Context, State};
+#[cfg(feature = "mcp")]
+pub use tools::mcp;
+pub use tools::output::{IntoOutput, Output};
+#[cfg(feature = "skills")]
+pub use tools::skills::Skill;
+pub use tools::tool::{Tool, ToolCall};
 
 /// No lock here guards a change of several steps, so one that a panic has poisoned is still sound.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -6,7 +6,7 @@ use hame_models::Endpoint;
 use serde_json::Value;
 
 use super::Config;
-use crate::schema::Schema;
+use crate::tools::schema::Schema;
 use crate::{Agent, Error, Limits, Price, Result};
 
 /// Named when no provider's key is set, so that what needs no model still works.

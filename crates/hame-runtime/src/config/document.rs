@@ -13,7 +13,7 @@ use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::shape;
 use crate::Error;
-use crate::decode::decode;
+use crate::text::decode::decode;
 
 /// The text of a TOML file, read once, so that what is hashed is what is parsed.
 #[derive(Clone, Debug)]

@@ -91,7 +91,7 @@ impl Config {
     }
 
     fn tool_name(&self, at: &[&str], name: &str, built_in: &[Tool]) -> Result<()> {
-        let why = if !crate::tool::is_legal_name(name) {
+        let why = if !crate::tools::tool::is_legal_name(name) {
             "providers take only names of 1 to 64 letters, digits, _ or -; rename it"
         } else if built_in.iter().any(|tool| tool.name() == name) {
             "a built-in tool has this name; rename it"
@@ -150,7 +150,7 @@ impl Config {
     pub(super) fn variable(&self, at: &[&str], name: &str) -> Result<()> {
         hame_sandbox::check_variable(name).map_err(|why| self.document.error(at, why))?;
         match hame_models::may_be_a_key(name) {
-            true => Err(self.document.error(at, format_args!("it is {}", crate::assembly::NOT_A_NAME))),
+            true => Err(self.document.error(at, format_args!("it is {}", crate::agent::assembly::NOT_A_NAME))),
             false => Ok(()),
         }
     }

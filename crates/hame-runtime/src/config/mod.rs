@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 pub use document::Document;
 use keys::Keys;
 
-pub use crate::decode::decode;
+pub use crate::text::decode::decode;
 use crate::{Agent, Harness, Result};
 
 /// A config whose keys and types are right. Its values are checked as they are built into an agent or a harness.

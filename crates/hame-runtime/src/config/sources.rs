@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Config;
 use super::agent::Given;
 use super::keys::{ConnectorKey, ConnectorKeys, McpKeys, SkillKey};
-use crate::mcp::{Connector, LocalMcp, Mcp, RemoteMcp};
+use crate::tools::mcp::{Connector, LocalMcp, Mcp, RemoteMcp};
 use crate::{Harness, Result, Skill};
 
 /// The keys that connectors and both kinds of server take. They have the same methods, but share no trait.

@@ -5,7 +5,7 @@ use hame_core::machine::Outcome;
 use serde_json::Value;
 
 use crate::hooks::Hooks;
-use crate::schema::Schema;
+use crate::tools::schema::Schema;
 use crate::{Context, Result};
 
 pub(super) async fn check(context: &Context, reply: Ref) -> Result<Outcome> {

@@ -5,9 +5,9 @@ mod ask;
 mod call_ids;
 mod compact;
 mod conversation;
+pub(crate) mod gate;
 mod open;
 mod report;
-mod sandboxes;
 mod scope;
 mod toolbox;
 
@@ -25,12 +25,13 @@ pub(crate) use scope::Scope;
 pub use toolbox::ToolInfo;
 pub(crate) use toolbox::Toolbox;
 
-use crate::call_context::Deps;
 use crate::event::Events;
 use crate::hooks::guarded;
 use crate::records::{Author, Entry, Records};
-use crate::snapshots::Snapshots;
-use crate::{Agent, Context, Decision, ErrorKind, PendingCall, Result, gate, lock};
+use crate::tools::context::Deps;
+use crate::workspace::sandboxes;
+use crate::workspace::snapshots::Snapshots;
+use crate::{Agent, Context, Decision, ErrorKind, PendingCall, Result, lock};
 use call_ids::CallIds;
 use conversation::Conversation;
 
@@ -75,7 +76,7 @@ impl Executor {
     /// An error means that the store failed, and that the work must count as lost.
     pub async fn perform(&self, work: Work, events: &Events) -> Result<Outcome> {
         #[cfg(feature = "traces")]
-        let span = crate::traces::start(&work);
+        let span = crate::telemetry::start(&work);
         let outcome = match self.dispatch(work, events).await {
             Err(error) if error.kind() != ErrorKind::Store => {
                 self.failure(Fault::Lasting, Author::Harness, &error.to_string())
@@ -93,7 +94,7 @@ impl Executor {
     #[cfg_attr(not(feature = "traces"), allow(unused_variables))]
     pub fn stopped(&self, machine: &hame_core::machine::Machine) {
         #[cfg(feature = "traces")]
-        crate::traces::end_turn(&self.scope, machine);
+        crate::telemetry::end_turn(&self.scope, machine);
     }
 
     async fn dispatch(&self, work: Work, events: &Events) -> Result<Outcome> {

@@ -8,9 +8,9 @@ use hame_core::message::Message;
 use hame_core::{Ref, size};
 
 use super::Executor;
-use crate::decode::decode;
 use crate::hooks::Hooks;
 use crate::records::Entry;
+use crate::text::decode::decode;
 use crate::{Context, Error, Result, lock};
 
 const BRIEFING: &str = "AGENTS.md";

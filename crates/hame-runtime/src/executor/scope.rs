@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Toolbox;
-use super::sandboxes::Sandboxes;
-use crate::assembly::Assembly;
-use crate::call_context::Deps;
+use crate::agent::assembly::Assembly;
 use crate::records::Records;
+use crate::tools::context::Deps;
+use crate::workspace::sandboxes::Sandboxes;
 use crate::{Context, Result, real};
 
 pub(crate) struct Scope {
@@ -19,7 +19,7 @@ pub(crate) struct Scope {
     pub deps: Deps,
     pub records: Arc<Records>,
     pub sandboxes: Sandboxes,
-    pub(super) folder: Option<PathBuf>,
+    pub folder: Option<PathBuf>,
     pub(super) toolbox: tokio::sync::Mutex<Option<Arc<Toolbox>>>,
 }
 
@@ -42,7 +42,7 @@ impl Scope {
     }
 
     /// Where those of `paths` that are in the configured workspace lie in the private copy, if there is one.
-    pub(super) fn in_copy(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
+    pub fn in_copy(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
         let original = self.agent.sandbox.as_ref().and_then(|sandbox| sandbox.folder.as_deref());
         let Some((original, copy)) = original.zip(self.folder.as_deref()) else { return Vec::new() };
         let inside = |path: &PathBuf| {
@@ -52,7 +52,7 @@ impl Scope {
         paths.iter().filter(|path| path.is_absolute()).filter_map(inside).map(|path| copy.join(path)).collect()
     }
 
-    pub(super) fn state_folders(&self) -> impl Iterator<Item = PathBuf> {
+    pub fn state_folders(&self) -> impl Iterator<Item = PathBuf> {
         crate::Store::default_folder().ok().into_iter().chain(self.agent.store.folder().map(Path::to_owned))
     }
 

@@ -10,10 +10,10 @@ use hame_core::{Risk, Verdict};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::assembly::Assembly;
-use crate::source::{IsStale, Offer};
-use crate::tool::Action;
+use crate::agent::assembly::Assembly;
 use crate::tools::read_output;
+use crate::tools::source::{IsStale, Offer};
+use crate::tools::tool::Action;
 use crate::{Context, Error, Result, Subagent, Tool, text};
 
 #[derive(Default)]

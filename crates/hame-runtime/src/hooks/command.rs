@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use super::{Flow, Hook};
 use crate::executor::arguments_of;
-use crate::program::{Place, Program};
-use crate::tool::Demands;
+use crate::tools::tool::Demands;
+use crate::workspace::program::{Place, Program};
 use crate::{Context, Output, ToolCall};
 
 /// When a [`CommandHook`] runs. See the methods of [`Hook`].

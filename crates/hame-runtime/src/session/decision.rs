@@ -59,7 +59,7 @@ impl Decision {
         Ok(Input::Decide { request, decision: self.kind, note, plan })
     }
 
-    pub(crate) fn redacted(mut self, secrets: &crate::redact::Secrets) -> Self {
+    pub(crate) fn redacted(mut self, secrets: &crate::text::redact::Secrets) -> Self {
         secrets.scrub(&mut self.reason);
         self
     }

@@ -2,6 +2,7 @@
 
 mod controls;
 mod decision;
+pub(crate) mod history;
 mod replay;
 mod run;
 mod runner;
@@ -20,12 +21,10 @@ pub use replay::{Difference, Replay};
 pub use run::Run;
 pub use runner::{check_prompt, title_of};
 
-use crate::call_context::Deps;
 use crate::executor::{Executor, Seat, pending_calls};
 use crate::store::{Header, Row};
-use crate::{
-    Agent, Error, ErrorKind, History, PendingCall, Result, Rewind, SessionInfo, SkippedFile, Store, history, lock,
-};
+use crate::tools::context::Deps;
+use crate::{Agent, Error, ErrorKind, History, PendingCall, Result, Rewind, SessionInfo, SkippedFile, Store, lock};
 use controls::{Control, Controls};
 use runner::Start;
 

@@ -11,9 +11,10 @@ use serde_json::Value;
 
 use super::Session;
 use crate::event::Events;
+use crate::executor::gate;
 use crate::executor::{Executor, Toolbox, arguments_of};
 use crate::records::{JournalEntry, Judgement, Records, Request};
-use crate::{Context, Error, Result, ToolCall, gate};
+use crate::{Context, Error, Result, ToolCall};
 
 /// What replaying a session found.
 #[derive(Clone, Debug, Default)]

@@ -11,7 +11,7 @@ use hame_core::{Risk, size};
 
 use super::controls::Control;
 use super::{Decision, Live, Session};
-use crate::assembly::Assembly;
+use crate::agent::assembly::Assembly;
 use crate::event::Events;
 use crate::executor::{Executor, event_of, pending_calls, result_of};
 use crate::records::{JournalEntry, now_millis};

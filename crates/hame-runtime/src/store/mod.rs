@@ -28,8 +28,9 @@ pub use rewind::{Rewind, SkippedFile};
 pub use vault::skipped_file;
 
 use crate::records::{Records, Shelf};
-use crate::snapshots::Snapshots;
-use crate::{Error, ErrorKind, History, Result, Status, history};
+use crate::session::history;
+use crate::workspace::snapshots::Snapshots;
+use crate::{Error, ErrorKind, History, Result, Status};
 
 const LONGEST_ID: usize = 200;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Rewind, Row, SkippedFile, Store};
 use crate::Result;
-use crate::snapshots::Snapshots;
+use crate::workspace::snapshots::Snapshots;
 
 pub(super) enum Vault {}
 

@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use hame_snapshot::{Id, Live, LocalStore, Options};
 
 use super::{Rewind, Row, SkippedFile, State, Store};
-use crate::redact::Secrets;
-use crate::snapshots::Snapshots;
+use crate::text::redact::Secrets;
+use crate::workspace::snapshots::Snapshots;
 use crate::{Context, Error, Result};
 
 /// Opened at first use, so that sessions without a workspace never pay for it.

@@ -8,7 +8,7 @@ use hame_core::Risk;
 use hame_sandbox::Grants;
 use serde_json::{Value, json};
 
-use crate::program::{Place, Program};
+use crate::workspace::program::{Place, Program};
 use crate::{Output, Tool};
 
 /// A command as a tool. It reads its arguments as JSON on standard input, and its output is the result.

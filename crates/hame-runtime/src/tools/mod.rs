@@ -1,9 +1,20 @@
-//! The tools that come with hame.
+//! What a tool is, and each kind of tool: built in, commands, MCP servers and skills.
 
 #[cfg(feature = "sandbox")]
 mod builtin;
 mod command;
+pub(crate) mod context;
+#[cfg(feature = "mcp")]
+pub mod mcp;
+pub(crate) mod output;
 pub(crate) mod read_output;
+pub(crate) mod schema;
+#[cfg(feature = "skills")]
+pub(crate) mod skills;
+pub(crate) mod source;
+#[cfg(any(feature = "mcp", feature = "skills"))]
+mod studio;
+pub(crate) mod tool;
 
 use hame_sandbox::Traits;
 

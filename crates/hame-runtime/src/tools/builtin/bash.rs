@@ -7,8 +7,8 @@ use hame_core::Risk;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::program::{Finished, Program};
-use crate::tool::SubjectArgument;
+use crate::tools::tool::SubjectArgument;
+use crate::workspace::program::{Finished, Program};
 use crate::{Context, Output, Tool};
 
 /// Linux refuses an argument of 128 KiB, so a longer line goes in by standard input.

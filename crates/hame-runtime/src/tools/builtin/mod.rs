@@ -17,7 +17,7 @@ use hame_sandbox::{Access, Traits};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::tool::SubjectArgument;
+use crate::tools::tool::SubjectArgument;
 use crate::{Context, IntoOutput, Tool};
 
 /// The tools that this sandbox offers.

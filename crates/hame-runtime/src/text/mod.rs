@@ -1,5 +1,8 @@
 //! Shortening text, and guessing its size in tokens.
 
+pub(crate) mod decode;
+pub(crate) mod redact;
+
 use std::borrow::Cow;
 
 /// The head and the tail of `text`, of about `bytes` together, if it is longer than that.

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::server::Server;
 use super::servers::{Kind, Settings};
-use crate::source::Offer;
+use crate::tools::source::Offer;
 use crate::{Context, Error, Output, Result, Tool, lock, text};
 
 /// How much of a diff, or of a server's faults, a notice shows, in bytes.

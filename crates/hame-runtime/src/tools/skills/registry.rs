@@ -12,7 +12,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::catalog::FILE;
-use crate::{Error, Result, Store, studio};
+use crate::tools::studio;
+use crate::{Error, Result, Store};
 
 /// The layout's version is in the path, so a newer hame's cache is simply not seen.
 const CACHE: &str = "skills/v1";

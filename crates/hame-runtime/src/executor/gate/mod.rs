@@ -20,7 +20,7 @@ pub use run::Next;
 use crate::executor::{Toolbox, arguments_of};
 use crate::hooks::Hooks;
 use crate::records::{CallRecord, Entry, Judgement, Request, now_millis};
-use crate::tool::Action;
+use crate::tools::tool::Action;
 use crate::{Context, Output, PendingCall, Result, Tool, ToolCall, text};
 use result::Passage;
 

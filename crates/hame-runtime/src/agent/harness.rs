@@ -10,9 +10,9 @@ use hame_core::Verdict;
 use hame_core::rules::Permissions;
 use hame_sandbox::{Sandbox, Traits};
 
-use crate::call_context::Deps;
-use crate::source::ToolSource;
-use crate::tool::Demands;
+use crate::tools::context::Deps;
+use crate::tools::source::ToolSource;
+use crate::tools::tool::Demands;
 use crate::{CommandHook, Context, Hook, Tool, ToolCall};
 
 pub(crate) type Policy = dyn Fn(Context, ToolCall) -> BoxFuture<'static, Verdict> + Send + Sync;
@@ -32,7 +32,7 @@ pub struct Harness {
     pub(crate) protected: Vec<PathBuf>,
     pub(crate) secrets: Vec<String>,
     #[cfg(feature = "mcp")]
-    pub(crate) mcps: crate::mcp::Mcps,
+    pub(crate) mcps: crate::tools::mcp::Mcps,
     #[cfg(feature = "skills")]
     pub(crate) skills: Vec<crate::Skill>,
     pub(crate) linked: Linked,

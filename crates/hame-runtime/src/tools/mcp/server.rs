@@ -14,8 +14,9 @@ use serde_json::json;
 
 use super::servers::{Headers, Kind, LocalMcp, RemoteMcp};
 use super::{connector, login, offer};
-use crate::tool::Demands;
-use crate::{Context, Error, Result, Store, lock, studio};
+use crate::tools::studio;
+use crate::tools::tool::Demands;
+use crate::{Context, Error, Result, Store, lock};
 
 /// However short the limit on a call, a server has this long to start: an older one may sit out a 10-second probe.
 const SHORTEST_START: Duration = Duration::from_secs(15);

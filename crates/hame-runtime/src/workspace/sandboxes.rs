@@ -7,8 +7,8 @@ use std::time::Duration;
 use hame_sandbox::{Command, Grants, Needs, Workspace};
 use tokio::sync::{Mutex, OnceCell};
 
-use crate::program::Capture;
-use crate::tool::Demands;
+use crate::tools::tool::Demands;
+use crate::workspace::program::Capture;
 use crate::{Context, Error, Result, Store, text};
 
 const SETUP_TIME: Duration = Duration::from_secs(900);
@@ -90,7 +90,7 @@ fn named_files(demands: &Demands, workspace: Option<&Path>) -> Vec<PathBuf> {
 }
 
 /// Of the `setup` line and its folder, if there is one whose work outlasts the sandbox.
-pub(super) fn setup_digest(scope: &super::Scope) -> Option<u64> {
+pub(crate) fn setup_digest(scope: &crate::executor::Scope) -> Option<u64> {
     let line = scope.agent.sandbox.as_ref().filter(|traits| traits.setup_lasts)?.setup.as_deref()?;
     Some(crate::digest(&[line, &scope.folder()?.to_string_lossy()]))
 }

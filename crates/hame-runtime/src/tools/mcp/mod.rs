@@ -19,8 +19,8 @@ use server::Server;
 use servers::Kind;
 pub use servers::{Connector, LocalMcp, Mcp, RemoteMcp};
 
-use crate::source::{Offer, ToolSource};
-use crate::tool::Demands;
+use crate::tools::source::{Offer, ToolSource};
+use crate::tools::tool::Demands;
 use crate::{Agent, Context, Error, Harness, Result, lock};
 
 /// With more tools than this, they are offered only once `find_tools` has found them.

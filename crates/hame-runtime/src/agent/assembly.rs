@@ -11,10 +11,10 @@ use hame_sandbox::{Needs, Traits};
 
 use crate::agent::{Definition, ModelChoice};
 use crate::executor::Toolbox;
-use crate::redact::Secrets;
-use crate::schema::Schema;
-use crate::source::ToolSource;
-use crate::tool::{Demands, is_legal_name};
+use crate::text::redact::Secrets;
+use crate::tools::schema::Schema;
+use crate::tools::source::ToolSource;
+use crate::tools::tool::{Demands, is_legal_name};
 use crate::{Error, Result, Tool, tools};
 
 pub(crate) const NOT_A_NAME: &str = "what looks like its value; give the name of an environment variable that holds it";

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::Allowed;
 use crate::hooks::guarded;
-use crate::tool::Action;
+use crate::tools::tool::Action;
 use crate::{Context, Output, lock};
 
 /// The rest of a call, for [`Hook::around_tool_call`](crate::Hook::around_tool_call).

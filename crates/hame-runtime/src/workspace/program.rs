@@ -7,7 +7,7 @@ use hame_core::size;
 use hame_sandbox::{Command, Grants, Stream};
 
 use crate::Context;
-use crate::tool::Demands;
+use crate::tools::tool::Demands;
 
 /// How much of the end is kept of output that passes the limit.
 const TAIL: usize = 1 << 20;

@@ -22,7 +22,7 @@ struct FrontMatter {
 
 /// The text of a file in UTF-8, UTF-16 or Windows-1252, or nothing if it is binary.
 pub(super) fn text_of(bytes: &[u8]) -> Option<String> {
-    let text = crate::decode::decode(bytes);
+    let text = crate::text::decode::decode(bytes);
     // A stray NUL far into a text does not make it binary.
     text.chars().take(SNIFFED).all(|character| character != '\0').then(|| text.replace('\0', "\u{FFFD}"))
 }

@@ -7,7 +7,8 @@ use tokio::time::timeout;
 
 use super::login;
 use super::servers::{Connector, Headers};
-use crate::{Error, Result, studio};
+use crate::tools::studio;
+use crate::{Error, Result};
 
 /// How long a better message may take to find.
 const ASIDE: Duration = Duration::from_secs(5);

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::schema::{self, Schema};
+use crate::tools::schema::{self, Schema};
 use crate::{Context, IntoOutput, Output};
 
 pub(crate) type Handler = dyn Fn(Context, Value) -> BoxFuture<'static, anyhow::Result<Output>> + Send + Sync;

@@ -1,5 +1,9 @@
 //! A model with its instructions, limits and harness.
 
+pub(crate) mod assembly;
+pub(crate) mod harness;
+pub(crate) mod limits;
+
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -8,9 +12,10 @@ use hame_models::{Endpoint, Model};
 use schemars::JsonSchema;
 use serde_json::Value;
 
-use crate::assembly::Assembly;
+use crate::agent::assembly::Assembly;
+use crate::tools::schema;
 use crate::{Context, Decision, Harness, Limits, PendingCall, Price, Result, Run, Session, SessionBuilder};
-use crate::{SessionInfo, Status, Store, ToolInfo, schema};
+use crate::{SessionInfo, Status, Store, ToolInfo};
 
 pub(crate) type InstructionsFn = dyn Fn(Context) -> BoxFuture<'static, anyhow::Result<String>> + Send + Sync;
 pub(crate) type Approver = dyn Fn(Context, PendingCall) -> BoxFuture<'static, Option<Decision>> + Send + Sync;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Stopped;
 use crate::hooks::guarded;
 use crate::records::Judgement;
-use crate::tool::SubjectArgument;
+use crate::tools::tool::SubjectArgument;
 use crate::{Context, Result, Tool, ToolCall};
 
 pub(super) async fn judge(

@@ -13,9 +13,10 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use tokio::sync::OnceCell;
 
-use crate::source::{Offer, ToolSource};
-use crate::tool::Demands;
-use crate::{Context, Error, Harness, Result, studio};
+use crate::tools::source::{Offer, ToolSource};
+use crate::tools::studio;
+use crate::tools::tool::Demands;
+use crate::{Context, Error, Harness, Result};
 use catalog::Catalog;
 
 /// With more skills than this, the sandbox shows the folders that hold them, since each mount slows its start.
