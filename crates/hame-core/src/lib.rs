@@ -7,10 +7,12 @@ pub mod message;
 pub mod rules;
 pub mod size;
 
+mod prompt;
 mod reference;
 mod risk;
 mod words;
 
+pub use prompt::{ImageFormat, Part, Prompt, PromptError};
 pub use reference::Ref;
 pub use risk::{Risk, Verdict};
 pub use words::{count, did_you_mean, nearest};

@@ -6,6 +6,8 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Prompt;
+
 /// One message of a conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -17,6 +19,8 @@ pub enum Message {
     Assistant(Reply),
     /// The result of one call of the reply before it.
     Tool(ToolResult),
+    /// A prompt that holds an image or a PDF. Any other is a [`User`](Self::User).
+    UserParts(Prompt),
 }
 
 impl Message {
@@ -26,6 +30,7 @@ impl Message {
             Self::User(text) => text,
             Self::Assistant(reply) => &reply.text,
             Self::Tool(result) => &result.output,
+            Self::UserParts(prompt) => prompt.text(),
         }
     }
 }
@@ -145,7 +150,7 @@ impl fmt::Display for CallStatus {
     }
 }
 
-/// An image in a result.
+/// An image in a prompt or a result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Image {

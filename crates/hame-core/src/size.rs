@@ -14,6 +14,10 @@ pub const ARGUMENTS: usize = 8 * MB;
 pub const RESULT: usize = 64 * MB;
 /// One image, before base64.
 pub const IMAGE: usize = 5 * MB;
+/// One PDF, before base64.
+pub const PDF: usize = 32 * MB;
+/// All the images and PDFs of one prompt, before base64.
+pub const MEDIA: usize = 64 * MB;
 
 /// A size as people read it, for messages about these limits.
 pub fn describe(bytes: usize) -> String {

@@ -4,7 +4,6 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use hame_core::machine::Outcome;
-use hame_core::message::Message;
 use hame_core::{Ref, size};
 
 use super::Executor;
@@ -19,13 +18,15 @@ const LONGEST_BRIEFING: usize = 256 << 10;
 impl Executor {
     pub(super) async fn open(&self, context: &Context, prompt: Ref, briefing: Option<Ref>) -> Result<Outcome> {
         let records = self.records();
-        let prompt = Hooks(context).pre_agent_turn(records.text(prompt).await?).await.map_err(Error::failed)?;
+        let prompt = records.prompt(prompt).await?;
+        let text = Hooks(context).pre_agent_turn(prompt.text().into()).await.map_err(Error::failed)?;
+        let prompt = prompt.with_text(text).map_text(|text| context.redact(text));
         let briefing = match briefing {
             Some(briefing) => briefing,
             None => records.put_text(&context.redact(&read_briefing(context).await?)),
         };
         *lock(&self.instructions) = None;
-        Ok(Outcome::Opened { prompt: records.put_entry(Entry::new(Message::User(context.redact(&prompt)))), briefing })
+        Ok(Outcome::Opened { prompt: records.put_entry(Entry::new(prompt.into())), briefing })
     }
 }
 

@@ -12,7 +12,8 @@ use serde_json::Value;
 use super::now_millis;
 use crate::{PendingCall, text};
 
-const IMAGE_TOKENS: u64 = 1_500;
+/// A guess for an image or a PDF, until the provider has counted it.
+const MEDIA_TOKENS: u64 = 1_500;
 const MESSAGE_TOKENS: u64 = 6;
 
 /// One message, with what the model does not see of it.
@@ -152,7 +153,11 @@ impl Entry {
 
     pub fn tokens(&self) -> u64 {
         let calls: usize = self.calls().iter().map(|call| call.id.len() + call.tool.len() + call.arguments.len()).sum();
-        let images = if let Message::Tool(result) = &*self.message { result.images.len() as u64 } else { 0 };
-        MESSAGE_TOKENS + text::tokens(self.message.text().len() + calls) + images * IMAGE_TOKENS
+        let media = match &*self.message {
+            Message::Tool(result) => result.images.len(),
+            Message::UserParts(prompt) => prompt.media().count(),
+            _ => 0,
+        };
+        MESSAGE_TOKENS + text::tokens(self.message.text().len() + calls) + media as u64 * MEDIA_TOKENS
     }
 }

@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
-use hame_core::Ref;
 use hame_core::machine::{CallRef, Closure, Piece, Text};
 use hame_core::message::{Call, CallStatus, Message, ToolResult};
+use hame_core::{Part, Prompt, Ref};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -19,6 +19,8 @@ use crate::{Error, Result, lock};
 
 /// How many entries stay decoded. Those of the live context are also held by its conversation.
 const CACHED: usize = 256;
+/// Starts the record of a prompt with parts, which is JSON. No UTF-8 starts so, and any other prompt is plain text.
+const PARTS_MARK: u8 = 0xff;
 
 pub fn now_millis() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
@@ -80,7 +82,17 @@ impl Records {
         lock(&self.inner).unsaved.retain(|(record, _)| record.number >= number);
     }
 
-    /// Stores plain text, such as a prompt or a reason.
+    /// Stores a prompt, for `Input::Prompt` or `Input::Steer`.
+    pub fn put_prompt(&self, prompt: &Prompt) -> Ref {
+        if let [Part::Text(text)] = prompt.parts() {
+            return self.put_text(text);
+        }
+        let mut bytes = vec![PARTS_MARK];
+        serde_json::to_writer(&mut bytes, prompt).expect("a prompt holds only strings");
+        self.put_bytes(bytes.into())
+    }
+
+    /// Stores plain text, such as a reason.
     pub fn put_text(&self, text: &str) -> Ref {
         self.put_bytes(text.as_bytes().into())
     }
@@ -126,6 +138,14 @@ impl Records {
 
     pub async fn text(&self, record: Ref) -> Result<String> {
         str::from_utf8(&self.bytes(record).await?).map(str::to_owned).map_err(|error| damaged(record, error))
+    }
+
+    /// Reads what [`put_prompt`](Self::put_prompt) stored.
+    pub async fn prompt(&self, record: Ref) -> Result<Prompt> {
+        match &*self.bytes(record).await? {
+            [PARTS_MARK, json @ ..] => serde_json::from_slice(json).map_err(|error| damaged(record, error)),
+            text => str::from_utf8(text).map(Prompt::from).map_err(|error| damaged(record, error)),
+        }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, record: Ref) -> Result<T> {

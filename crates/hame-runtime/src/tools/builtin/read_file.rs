@@ -3,7 +3,7 @@
 use anyhow::{bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use hame_core::message::Image;
-use hame_core::{Risk, count, size};
+use hame_core::{ImageFormat, Risk, count, size};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -38,7 +38,7 @@ async fn run(context: Context, Arguments { path, offset, limit }: Arguments) -> 
     let is_cut = bytes.len() > MAX_FILE;
     bytes.truncate(MAX_FILE);
     let length = format!("{}{}", if is_cut { "over " } else { "" }, size::describe(bytes.len()));
-    if let Some((media_type, is_whole)) = image_type(&bytes) {
+    if let Some(ImageFormat { media_type, is_whole }) = ImageFormat::of(&bytes) {
         let most = size::describe(size::IMAGE);
         ensure!(bytes.len() <= size::IMAGE, "{path} is an image of {length}, and the limit is {most}; scale it down");
         // A provider refuses a broken image, and would go on refusing every request that holds it.
@@ -81,18 +81,4 @@ fn page(text: &str, first: usize, limit: usize, room: usize) -> anyhow::Result<S
         page += &format!("[lines {first} to {last} of {total}; go on with offset={}]", last + 1);
     }
     Ok(page)
-}
-
-/// The media type of an image that models can see, and whether the file runs to that format's end.
-fn image_type(bytes: &[u8]) -> Option<(&'static str, bool)> {
-    let has = |marker: &[u8]| bytes.windows(marker.len()).rev().any(|window| window == marker);
-    Some(match bytes {
-        [0x89, b'P', b'N', b'G', b'\r', b'\n', 0x1a, b'\n', ..] => ("image/png", has(b"IEND")),
-        [0xff, 0xd8, 0xff, ..] => ("image/jpeg", has(b"\xff\xd9")),
-        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] if bytes.contains(&0) => ("image/gif", has(b"\0;")),
-        [b'R', b'I', b'F', b'F', a, b, c, d, b'W', b'E', b'B', b'P', ..] => {
-            ("image/webp", u32::from_le_bytes([*a, *b, *c, *d]) as usize <= bytes.len() - 8)
-        }
-        _ => return None,
-    })
 }
