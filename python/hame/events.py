@@ -16,6 +16,8 @@ __all__ = [
     "Event",
     "Finished",
     "Notice",
+    "Plan",
+    "PlanStep",
     "Progress",
     "Reasoning",
     "Reply",
@@ -92,6 +94,24 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class PlanStep:
+    """One step of the model's plan."""
+
+    text: str
+    status: Literal["todo", "doing", "done"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The model has replaced its plan. `steps` is all of it."""
+
+    type: ClassVar[Literal["plan"]] = "plan"
+    steps: list[PlanStep]
+    _: KW_ONLY
+    subagent: str | None = None
+
+
+@dataclass(frozen=True)
 class ApprovalNeeded(PendingCall):
     """A call waits for a person."""
 
@@ -128,7 +148,7 @@ class Finished:
     result: RunResult[Any]
 
 
-Event = Text | Reasoning | Reply | Retry | ToolCall | Progress | ApprovalNeeded | ToolResult | Notice | Finished
+Event = Text | Reasoning | Reply | Retry | ToolCall | Progress | Plan | ApprovalNeeded | ToolResult | Notice | Finished
 
 _KINDS = {kind.type: kind for kind in Event.__args__}
 
@@ -136,5 +156,7 @@ _KINDS = {kind.type: kind for kind in Event.__args__}
 def _from_json(event: dict[str, Any]) -> Event:
     if "usage" in event:
         event["usage"] = Usage._from_json(event["usage"])
+    if event["type"] == "plan":
+        event["steps"] = [from_json(PlanStep, step) for step in event["steps"]]
     made: Event = from_json(_KINDS[event["type"]], event)
     return made

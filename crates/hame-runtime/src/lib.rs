@@ -28,7 +28,7 @@ pub use agent::Agent;
 pub use agent::harness::{Harness, Subagent};
 pub use agent::limits::{Limits, Price};
 pub use error::{Error, ErrorKind, Result};
-pub use event::{Event, PendingCall, RunResult, Status};
+pub use event::{Event, PendingCall, PlanStep, RunResult, Status, StepStatus};
 pub use executor::ToolInfo;
 pub use executor::gate::Next;
 pub use hooks::{CommandHook, Flow, Hook, HookEvent};

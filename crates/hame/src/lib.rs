@@ -38,9 +38,9 @@ pub use hame_runtime::Skill;
 pub use hame_runtime::mcp::{Connector, LocalMcp, Mcp, RemoteMcp, ToolChange};
 pub use hame_runtime::{
     Agent, CommandHook, CommandTool, Context, Decision, Difference, Error, ErrorKind, Event, Flow, Harness, History,
-    HistoryItem, Hook, HookEvent, IntoOutput, Limits, Next, Output, PendingCall, Price, RecordedCall, RecordedDecision,
-    Replay, Result, Rewind, Run, RunResult, Session, SessionBuilder, SessionInfo, SkippedFile, State, Status, Store,
-    Subagent, Tool, ToolCall, ToolInfo,
+    HistoryItem, Hook, HookEvent, IntoOutput, Limits, Next, Output, PendingCall, PlanStep, Price, RecordedCall,
+    RecordedDecision, Replay, Result, Rewind, Run, RunResult, Session, SessionBuilder, SessionInfo, SkippedFile, State,
+    Status, StepStatus, Store, Subagent, Tool, ToolCall, ToolInfo,
 };
 pub use hame_sandbox::{Access, Sandbox};
 #[cfg(feature = "sandbox")]

@@ -1,5 +1,6 @@
 //! What a turn tells whoever is watching. These are also the CLI's JSON lines.
 
+mod plan;
 mod queue;
 
 use std::fmt;
@@ -10,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use plan::{PlanStep, StepStatus};
 pub use queue::Events;
 
 use crate::{Error, Result};
@@ -60,9 +62,16 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         subagent: Option<String>,
     },
-    /// A running call says how far it has come.
+    /// A running call says how far it has come. For a shell, `message` is its latest lines of output.
     #[non_exhaustive]
     Progress { call: String, message: String },
+    /// The model has replaced its plan. `steps` is all of it.
+    #[non_exhaustive]
+    Plan {
+        steps: Vec<PlanStep>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        subagent: Option<String>,
+    },
     /// A call waits for a person.
     ApprovalNeeded(PendingCall),
     /// A call's result, as the model sees it. Results come in call order.
