@@ -10,7 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::shell_files;
+use crate::{HostPrompt, shell_files};
 
 /// A kind of sandbox, with its settings. Each session starts one of its own.
 #[async_trait]
@@ -132,6 +132,12 @@ pub struct Needs {
     pub caches: Option<PathBuf>,
     /// For a tool's own sandbox: what it gets in place of the shell's network, secrets and variables.
     pub grants: Option<Grants>,
+    /// Entries to add to the shell's `network`. A sandbox with `grants` ignores them.
+    pub hosts: Vec<String>,
+    /// Asks about a host that is not listed, which is refused otherwise. A sandbox with `grants` never asks.
+    pub host_prompt: Option<HostPrompt>,
+    /// Whether the workspace and the `write` folders can only be read. The private folders can still be written.
+    pub read_only: bool,
 }
 
 /// What a sandbox may reach outside.

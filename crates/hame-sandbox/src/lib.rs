@@ -8,6 +8,7 @@ mod container;
 mod diagnosis;
 mod files;
 pub mod host;
+mod host_prompt;
 mod hosts;
 mod interface;
 #[cfg(helper)]
@@ -17,6 +18,8 @@ mod local;
 #[cfg(all(feature = "local", any(target_os = "macos", all(helper, test))))]
 mod macos;
 mod outside;
+#[cfg(all(feature = "local", any(helper, target_os = "macos")))]
+mod per_session;
 #[cfg(all(feature = "local", any(helper, target_os = "macos")))]
 mod policy;
 #[cfg(all(feature = "local", any(helper, target_os = "macos")))]
@@ -30,6 +33,7 @@ mod unconfined;
 pub use container::ContainerSandbox;
 #[cfg(feature = "local")]
 pub use diagnosis::{Diagnosis, Finding, diagnose};
+pub use host_prompt::{HostAnswer, HostPrompt};
 pub use hosts::{check_network_entry, check_secret_host};
 pub use interface::{
     Access, Command, Ending, Entry, EntryKind, Grants, Needs, Process, Sandbox, SandboxError, Stream, Traits, Workspace,

@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use crate::host::{self, Background};
 use crate::outside::Variables;
 use crate::policy::{Cover, Guard, Layout, Policy, Programs, Region, RootOnly, Scope, Scratch};
-use crate::proxy::Serving;
+use crate::proxy::{Proxy, Serving};
 use crate::running::{Output, Running, program_of};
 use crate::settings::Settings;
 use crate::{Command, Ending, Needs, Process, SandboxError, Workspace, shell_files};
@@ -46,7 +46,7 @@ const OPEN_NETWORK: &str = r#"(allow network-outbound (remote ip) (literal "/pri
 struct Seatbelt {
     program: PathBuf,
     layout: Layout,
-    open: bool,
+    proxy: Arc<Proxy>,
     port: Option<u16>,
     variables: Variables,
     guard: Arc<Guard>,
@@ -62,7 +62,7 @@ pub(crate) fn start(settings: &Settings, needs: &Needs, program: &Path) -> Resul
         return Err(SandboxError::new("the sandbox cannot enforce `memory_mb` or `processes` on macOS; remove them"));
     }
     let failed = |error: io::Error| SandboxError::new(error.to_string());
-    let mut policy = Policy::new(settings, needs, Programs::Host)?;
+    let mut policy = Policy::for_session(settings, needs, Programs::Host)?;
     policy.show_system(SYSTEM_FOLDERS, RootOnly::search());
     let Scratch { folder, home, temporary } = policy.make_scratch()?;
     policy.layout.hollow_out();
@@ -73,7 +73,7 @@ pub(crate) fn start(settings: &Settings, needs: &Needs, program: &Path) -> Resul
     let proxy = Arc::new(policy.proxy);
     Ok(Box::new(Seatbelt {
         program: program.to_owned(),
-        open: proxy.is_open(),
+        proxy: proxy.clone(),
         port,
         variables,
         guard: Arc::new(Guard::new(policy.layout.clone(), policy.facts)),
@@ -112,7 +112,7 @@ impl Seatbelt {
                 Cover::Hide => add("deny file-read-data file-read-xattr file-write* file-link", "subpath", path),
             }
         }
-        if self.open {
+        if self.proxy.is_open() {
             profile += OPEN_NETWORK;
         } else if let Some(port) = self.port {
             let _ = writeln!(profile, "(allow network-outbound (remote tcp \"localhost:{port}\"))");
@@ -122,6 +122,7 @@ impl Seatbelt {
 
     fn start(&self, argv: &[String], piped_stdin: bool) -> Result<Running, SandboxError> {
         program_of(argv)?;
+        self.proxy.begin_command();
         let wrapper = [self.program.to_string_lossy().into_owned(), "-p".into(), self.profile(), "--".into()];
         let (argv, variables) = ([&wrapper, argv].concat(), self.variables.clone());
         let (watch, facts) = (self.guard.watch(), self.guard.facts.clone());

@@ -55,6 +55,9 @@ impl Sandbox for Unconfined {
                 "an unconfined sandbox cannot enforce `{key}`; remove it, or use kind = \"local\""
             )));
         }
+        if needs.read_only {
+            return Err(SandboxError::new("an unconfined sandbox cannot be read-only; use kind = \"local\""));
+        }
         let mut variables = outside.basics();
         variables.extend(outside.pick(INHERITED.split(' ')));
         variables.extend(outside.pick(&grants.env));

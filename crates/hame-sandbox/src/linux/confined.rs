@@ -91,6 +91,7 @@ impl Confined {
         let program = program_of(argv)?.0.clone();
         let started = async {
             let link = self.covered(Scope::All).await?;
+            link.proxy.begin_command();
             let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
             let (stdin_end, stdin) = piped_stdin.then(io::pipe).transpose()?.unzip();
             let mut ends = vec![stdout_end.as_fd(), stderr_end.as_fd()];

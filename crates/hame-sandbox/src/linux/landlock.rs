@@ -91,7 +91,7 @@ pub(super) async fn start(settings: &Settings, needs: &Needs, why: &str) -> Resu
              Or use kind = \"container\"."
         )));
     }
-    let mut policy = Policy::new(settings, needs, Programs::Host)?;
+    let mut policy = Policy::for_session(settings, needs, Programs::Host)?;
     refuse_unenforceable(settings, &policy, why)?;
     policy.show_system(SYSTEM_FOLDERS, RootOnly::search());
     show_cargo_settings(&mut policy);

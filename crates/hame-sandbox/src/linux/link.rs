@@ -53,6 +53,7 @@ pub(super) struct Link {
     events: PipeReader,
     /// The workspace's folder, with the mounts that commands see.
     pub root: OwnedFd,
+    pub proxy: Arc<Proxy>,
     serving: Mutex<Option<Serving>>,
 }
 
@@ -83,7 +84,7 @@ impl Link {
         let root = answer.descriptor()?;
         let listener = listener.or(answer.descriptor().ok().map(Into::into));
         let serving = Mutex::new(listener.map(|listener| proxy.serve(listener)).transpose()?);
-        Ok(Self { init, keeper, idle, events: events.into(), root, serving })
+        Ok(Self { init, keeper, idle, events: events.into(), root, proxy: proxy.clone(), serving })
     }
 
     /// Gives a request to a worker, and returns the channel on which that will reply.

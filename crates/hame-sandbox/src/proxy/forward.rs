@@ -28,7 +28,7 @@ impl Proxy {
         tls: bool,
         kept: &Kept,
     ) -> Result<Answer, Refusal> {
-        let reach = self.admit(target)?;
+        let reach = self.admit(target).await?;
         drop_hop_by_hop(request.headers_mut());
         let sent = self.swap_secrets(&mut request, target, tls)?;
 

@@ -19,7 +19,7 @@ use self::secrets::Secret;
 use crate::hosts::{self, Pattern, Target, Zone};
 use crate::outside::{Outside, Variables};
 use crate::policy::Facts;
-use crate::{Grants, SandboxError};
+use crate::{Grants, HostAnswer, HostPrompt, SandboxError};
 
 /// Further connections wait, so that a command cannot use up hame's descriptors.
 const MOST_CONNECTIONS: usize = 256;
@@ -27,6 +27,7 @@ const MOST_CONNECTIONS: usize = 256;
 pub(crate) struct Proxy {
     open: bool,
     allowed: Vec<Pattern>,
+    pub prompt: Option<HostPrompt>,
     secrets: Vec<Secret>,
     authority: Option<Authority>,
     dialer: Dialer,
@@ -48,15 +49,30 @@ impl Drop for Serving {
 
 impl Proxy {
     pub fn new(grants: &Grants, table: &'static str, outside: &Outside, facts: Facts) -> Result<Self, SandboxError> {
-        let listed = grants.network.iter().filter(|entry| *entry != hosts::OPEN);
-        let allowed = listed.map(|entry| Pattern::parse(entry)).collect::<Result<Vec<_>, _>>();
-        let allowed = allowed.map_err(|why| SandboxError::new(format!("in `network`, {why}")))?;
         let secrets = grants.secrets.iter().map(|(name, hosts)| Secret::new(name, hosts, outside));
         let secrets = secrets.collect::<Result<Vec<_>, _>>()?;
         let authority = (!secrets.is_empty()).then(Authority::new).transpose();
         let authority = authority.map_err(|error| SandboxError::new(format!("cannot make a certificate: {error}")))?;
-        let open = allowed.len() < grants.network.len();
-        Ok(Self { open, allowed, secrets, authority, dialer: Dialer::new(outside), password: None, table, facts })
+        let open = grants.network.iter().any(|entry| entry == hosts::OPEN);
+        let dialer = Dialer::new(outside);
+        let mut proxy =
+            Self { open, allowed: Vec::new(), prompt: None, secrets, authority, dialer, password: None, table, facts };
+        proxy.allow(grants.network.iter().filter(|entry| *entry != hosts::OPEN))?;
+        Ok(proxy)
+    }
+
+    pub fn allow<'a>(&mut self, entries: impl IntoIterator<Item = &'a String>) -> Result<(), SandboxError> {
+        for entry in entries {
+            self.allowed.push(Pattern::parse(entry).map_err(|why| SandboxError::new(format!("in `network`, {why}")))?);
+        }
+        Ok(())
+    }
+
+    /// Ends the answers that a person gave for one command only.
+    pub fn begin_command(&self) {
+        if let Some(prompt) = &self.prompt {
+            prompt.begin_command();
+        }
     }
 
     pub fn is_open(&self) -> bool {
@@ -98,7 +114,7 @@ impl Proxy {
             set(name, value);
             set(&name.to_lowercase(), value);
         }
-        if self.open || !self.allowed.is_empty() {
+        if self.open || !self.allowed.is_empty() || self.prompt.is_some() {
             set("NODE_USE_ENV_PROXY", "1");
             // Java ignores the variables above. `JAVA_TOOL_OPTIONS` would reach every JVM, but each would print it.
             let java =
@@ -132,13 +148,22 @@ impl Proxy {
     }
 
     /// The most sensitive addresses at which a target may be reached. Nothing has been looked up yet.
-    fn admit(&self, target: &Target) -> Result<Zone, Refusal> {
-        let matching = self.allowed.iter().filter(|pattern| pattern.matches(target)).map(Pattern::reach);
-        matching.chain(self.open.then_some(Zone::LinkLocal)).max().ok_or_else(|| {
-            let remedy =
-                format!("The user can allow it by adding \"{}\" to `network` in {}.", target.entry(), self.table);
-            Refusal::Forbidden(format!("The sandbox refused a connection to {target}. {remedy}"))
-        })
+    async fn admit(&self, target: &Target) -> Result<Zone, Refusal> {
+        if self.open {
+            return Ok(Zone::LinkLocal);
+        }
+        if let Some(reach) = self.allowed.iter().filter(|pattern| pattern.matches(target)).map(Pattern::reach).max() {
+            return Ok(reach);
+        }
+        let entry = target.entry();
+        let remedy = match (&self.prompt, Pattern::parse(&entry)) {
+            (Some(prompt), Ok(pattern)) => match prompt.answer(&entry).await {
+                HostAnswer::Once | HostAnswer::Session => return Ok(pattern.reach()),
+                HostAnswer::No => "The user was asked, and did not allow it. Go on without this host.".to_owned(),
+            },
+            _ => format!("The user can allow it by adding \"{entry}\" to `network` in {}.", self.table),
+        };
+        Err(Refusal::Forbidden(format!("The sandbox refused a connection to {target}. {remedy}")))
     }
 }
 

@@ -83,7 +83,7 @@ impl Proxy {
             let own = Kept::default();
             return self.forward(request, &target, tls, if tls { &own } else { kept }).await;
         }
-        let reach = self.admit(&target)?;
+        let reach = self.admit(&target).await?;
         let has_secret = self.secrets.iter().any(|secret| secret.goes_to(&target, true));
         let server = if has_secret { None } else { Some(self.dialer.tunnel(&target, reach).await?) };
         let tunnel = Tunnel { client: hyper::upgrade::on(&mut request), target, server };

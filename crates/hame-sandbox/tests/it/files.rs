@@ -9,6 +9,7 @@ use crate::world::{GIT, Kind, World};
 on!([namespaces, landlock, container]:
     outside_the_workspace_only_what_is_granted_can_be_read_or_written,
     the_home_is_private_with_an_identity_and_caches_but_no_tokens,
+    a_read_only_session_changes_nothing_but_its_private_folders,
     a_linked_worktree_can_commit_but_a_forged_one_gets_nothing,
 );
 on!([namespaces, container]: a_hidden_file_stays_hidden_even_when_the_host_replaces_it, hames_state_is_hidden_but_for_a_skill_in_it);
@@ -64,6 +65,20 @@ async fn the_home_is_private_with_an_identity_and_caches_but_no_tokens(kind: Kin
     );
     assert!(!world.has("../home/b") && !world.has("../home/.cache"));
     world.start().await.ok("[ -e ~/.cache/a ] && ! [ -e ~/b ]").await;
+}
+
+async fn a_read_only_session_changes_nothing_but_its_private_folders(kind: Kind) {
+    let mut world = World::new(kind);
+    world.repository();
+    let granted = world.put("../out/old", "kept");
+    world.keys.write.push(world.top.join("out"));
+    world.needs.read_only = true;
+    let inside = world.start().await;
+    let changes = ["echo 2 > a", "touch new", "echo x > ../out/old", "rm a"];
+    inside.fails(&changes).await;
+    assert!(inside.write("a", "x").await.is_err() && inside.write(&granted, "x").await.is_err());
+    assert_eq!(inside.ok("touch ~/x $(mktemp -d)/y && git status --short && cat a ../out/old").await, "1\nkept");
+    world.unconfined(&changes.join(" && "));
 }
 
 async fn a_linked_worktree_can_commit_but_a_forged_one_gets_nothing(kind: Kind) {

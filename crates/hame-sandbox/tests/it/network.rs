@@ -3,13 +3,14 @@
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use hame_sandbox::Grants;
+use hame_sandbox::{Grants, HostAnswer, HostPrompt};
 
 use crate::site::{Answer, Site, Visit, hello};
-use crate::world::{GIT, Kind, World};
+use crate::world::{GIT, Kind, World, eventually};
 
 const SECRET: &str = "real-token-9f8e7d6c5b4a";
 
@@ -17,6 +18,8 @@ on!([namespaces, landlock, container]: the_network_is_off_by_default);
 on!([namespaces, landlock]: an_open_network_is_the_hosts_and_a_secret_still_stays_outside);
 on!([namespaces, container]:
     only_listed_hosts_answer_and_a_refusal_is_explained,
+    an_unlisted_host_is_one_question_while_the_connection_waits,
+    a_question_is_withdrawn_when_its_connection_closes,
     a_secret_is_used_over_https_without_ever_being_inside,
     a_tool_with_the_secret_can_push_and_the_shell_cannot,
 );
@@ -76,6 +79,53 @@ async fn only_listed_hosts_answer_and_a_refusal_is_explained(kind: Kind) {
     let fronted = inside.run(&format!("curl -sk --connect-to ::{} https://other.example/", secure.address)).await;
     assert!(fronted.code != 0 && fronted.facts.contains("handshake did not name"), "{fronted:?}");
     assert_eq!((other.visits().len(), secure.visits().len(), inside.run("true").await.facts.as_str()), (0, 1, ""));
+}
+
+async fn an_unlisted_host_is_one_question_while_the_connection_waits(kind: Kind) {
+    let mut world = World::new(kind);
+    let [added, once, session, denied] = [(); 4].map(|()| Site::plain(hello));
+    let answers = [(once.address.clone(), HostAnswer::Once), (session.address.clone(), HostAnswer::Session)];
+    let asked = Arc::new(Mutex::new(Vec::new()));
+    let log = asked.clone();
+    world.needs.hosts.push(added.address.clone());
+    world.needs.host_prompt = Some(HostPrompt::new(move |host| {
+        let answer = answers.iter().find(|(known, _)| *known == host).map_or(HostAnswer::No, |(_, answer)| *answer);
+        log.lock().unwrap().push(host);
+        std::future::ready(answer)
+    }));
+    let inside = world.start().await;
+    for (site, questions) in [(&added, 0), (&once, 2), (&session, 1), (&denied, 2)] {
+        for _ in 0..2 {
+            let ran = inside.run(&format!("curl -sf {0} & curl -sf --proxytunnel {0}; wait", site.url)).await;
+            assert_eq!(ran.facts.contains("did not allow"), site.address == denied.address, "{ran:?}");
+        }
+        assert_eq!(std::mem::take(&mut *asked.lock().unwrap()), vec![site.address.clone(); questions]);
+    }
+    assert_eq!([&added, &once, &session, &denied].map(|site| site.visits().len()), [4, 4, 4, 0]);
+
+    world.needs.grants = Some(Grants::default());
+    let tool = world.start().await;
+    tool.fails(&[&format!("curl -sf {}", added.url), &format!("curl -sf {}", session.url)]).await;
+}
+
+async fn a_question_is_withdrawn_when_its_connection_closes(kind: Kind) {
+    let mut world = World::new(kind);
+    let site = Site::plain(hello);
+    let (opened, mut questions) = tokio::sync::mpsc::unbounded_channel();
+    world.needs.host_prompt = Some(HostPrompt::new(move |_| {
+        let (answer, answered) = tokio::sync::oneshot::channel();
+        opened.send(answer).unwrap();
+        async { answered.await.unwrap() }
+    }));
+    let inside = world.start().await;
+    for option in ["", "--proxytunnel"] {
+        let fetch = format!("curl -sf {option} {}", site.url);
+        let question = tokio::select! {
+            ran = inside.run(&fetch) => panic!("{ran:?}"),
+            question = questions.recv() => question.unwrap(),
+        };
+        eventually(|| question.is_closed()).await;
+    }
 }
 
 async fn a_secret_is_used_over_https_without_ever_being_inside(kind: Kind) {
