@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 use tokio::sync::broadcast;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::flood::FloodGuard;
 use crate::handler::Handler;
 use crate::stdio::Watch;
 use crate::{Definition, Error, Listing, Options, Output, Progress, Transport, limits};
@@ -31,6 +32,7 @@ pub(crate) struct Connection {
     lost: AtomicBool,
     /// Set when a request was given up on, which may have left the server stuck.
     doubted: AtomicBool,
+    flooded: Arc<AtomicBool>,
 }
 
 impl Connection {
@@ -56,13 +58,15 @@ impl Connection {
                 (ClientLifecycleMode::Discover { preferred_versions }, deadline.min(Instant::now() + PROBE))
             }
         };
+        let flooded = Arc::default();
         let (opened, process) = match transport {
             Transport::Stdio(launch) => {
                 let (pipes, process) = launch().await.map_err(Error::Failed)?.supervise();
+                let pipes = FloodGuard::new(pipes, &flooded);
                 (timeout_at(deadline, Box::pin(handler.serve_with_lifecycle(pipes, lifecycle))).await, Some(process))
             }
             Transport::Http(endpoint) => {
-                let opening = handler.serve_with_lifecycle(endpoint.transport(), lifecycle);
+                let opening = handler.serve_with_lifecycle(FloodGuard::new(endpoint.transport(), &flooded), lifecycle);
                 (timeout_at(deadline, Box::pin(opening)).await, None)
             }
         };
@@ -70,7 +74,8 @@ impl Connection {
             (Err(error), Some(process)) => return Err(process.explain(error).await),
             (opened, _) => opened?,
         };
-        let connection = Self { service, process, lost: AtomicBool::new(false), doubted: AtomicBool::new(false) };
+        let connection =
+            Self { service, process, lost: AtomicBool::new(false), doubted: AtomicBool::new(false), flooded };
         connection.subscribe().await;
         Ok(connection)
     }
@@ -207,6 +212,9 @@ impl Connection {
         };
         self.lost.store(true, Ordering::Release);
         Err(match &self.process {
+            _ if self.flooded.load(Ordering::Acquire) => {
+                Error::Lost("it sent requests far faster than it read the answers, so hame hung up".into())
+            }
             Some(process) => process.explain(error).await,
             None => error,
         })

@@ -1,5 +1,6 @@
 //! Turns a tool's result, of any kind of content, into text and images. Base64 never becomes text.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use base64::Engine;
@@ -34,10 +35,12 @@ impl Output {
         for block in blocks {
             has_text |= output.add(block);
         }
-        if let Some(structured) = result.get("structuredContent").filter(|_| !has_text)
-            && !repeats(structured, &blocks.iter().filter_map(base64_of).collect())
-        {
-            output.line(&structured.to_string());
+        if let Some(structured) = result.get("structuredContent").filter(|structured| !structured.is_null()) {
+            let base64: HashSet<&str> = blocks.iter().filter_map(base64_of).collect();
+            let holds_base64 = scalars(structured).iter().any(|scalar| base64.contains(scalar.as_ref()));
+            if !holds_base64 && (!has_text || adds_to(structured, blocks)) {
+                output.line(&structured.to_string());
+            }
         }
         output
     }
@@ -110,14 +113,27 @@ fn base64_of(block: &Value) -> Option<&str> {
     block["data"].as_str().or(block["resource"]["blob"].as_str()).filter(|data| !data.is_empty())
 }
 
-/// Whether structured content holds a block's base64 again, as the reference file server's does for an image.
-fn repeats(structured: &Value, base64: &HashSet<&str>) -> bool {
-    match structured {
-        Value::String(text) => base64.contains(text.as_str()),
-        Value::Array(items) => items.iter().any(|item| repeats(item, base64)),
-        Value::Object(fields) => fields.values().any(|field| repeats(field, base64)),
-        _ => false,
+/// Whether structured content has a value that the blocks lack. Most servers send the same data both ways.
+fn adds_to(structured: &Value, blocks: &[Value]) -> bool {
+    let parsed: Vec<Value> =
+        blocks.iter().filter_map(|block| serde_json::from_str(field(block, "text")).ok()).collect();
+    let said: HashSet<Cow<'_, str>> = blocks.iter().chain(&parsed).flat_map(scalars).collect();
+    scalars(structured).iter().any(|scalar| !said.contains(scalar))
+}
+
+/// Each string, number and boolean in a value, as text.
+fn scalars(value: &Value) -> Vec<Cow<'_, str>> {
+    let (mut scalars, mut open) = (Vec::new(), vec![value]);
+    while let Some(value) = open.pop() {
+        match value {
+            Value::Null => {}
+            Value::String(text) => scalars.push(text.into()),
+            Value::Array(items) => open.extend(items),
+            Value::Object(fields) => open.extend(fields.values()),
+            other => scalars.push(other.to_string().into()),
+        }
     }
+    scalars
 }
 
 fn address(resource: &Value) -> &str {
@@ -184,10 +200,15 @@ mod tests {
     }
 
     #[test]
-    fn structured_content_is_used_only_when_there_is_no_text() {
-        let read = |content| Output::read(&json!({"content": content, "structuredContent": {"n": 1}})).text;
-        assert_eq!(read(json!([])), r#"{"n":1}"#);
-        assert_eq!(read(json!([{"type": "text", "text": "one"}])), "one");
+    fn structured_content_is_shown_unless_the_text_holds_all_of_it() {
+        let read = |texts: &[&str], structured| {
+            let content: Value = texts.iter().map(|text| json!({"type": "text", "text": text})).collect();
+            Output::read(&json!({"content": content, "structuredContent": structured})).text
+        };
+        assert_eq!(read(&[], json!({"rows": []})), r#"{"rows":[]}"#);
+        assert_eq!(read(&["Found 1."], json!({"rows": ["a"]})), "Found 1.\n{\"rows\":[\"a\"]}");
+        assert_eq!(read(&["{ \"n\": 1 }"], json!({"n": 1})), "{ \"n\": 1 }");
+        assert_eq!(read(&["a", "2"], json!({"result": ["a", 2]})), "a\n2");
     }
 
     #[test]

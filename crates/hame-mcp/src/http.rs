@@ -21,7 +21,7 @@ use rmcp::transport::streamable_http_client::{
 use sse_stream::{Sse, SseStream};
 
 use crate::endpoint::{gateway_detail, header};
-use crate::{Endpoint, Error, limits};
+use crate::{Endpoint, Error, limits, unreadable};
 
 const SESSION: &str = "mcp-session-id";
 const ERROR_BODY: usize = 64 * 1024;
@@ -91,6 +91,9 @@ impl Endpoint {
             // Some servers leave the id out of an error. The answer to a POST can only be to its request.
             Ok(ServerJsonRpcMessage::Error(error)) => Ok(answer(error.error, &request.id)),
             Ok(message) => Ok(StreamableHttpPostResponse::Json(message, session)),
+            Err(error) if kind.contains("json") && body.windows(9).any(|key| key == b"\"jsonrpc\"") => {
+                Err(Error::Failed(format!("its answer cannot be read: {error}")).into())
+            }
             Err(_) => {
                 Err(Error::Failed(format!("its answer ({kind}) is not MCP; check that url is the MCP endpoint")).into())
             }
@@ -191,6 +194,11 @@ fn events(response: Response, waiting: Option<RequestId>) -> Events {
                 let error = ErrorData::internal_error(Error::too_large().to_string(), None);
                 let message = ServerJsonRpcMessage::error(error, Some(id.clone()));
                 Ok(Sse::default().data(serde_json::to_string(&message).unwrap_or_default()))
+            }
+            (Ok(mut event), waiting) => {
+                let data = event.data.as_deref().unwrap_or_default();
+                event.data = unreadable::replacement(data.as_bytes(), waiting.as_ref()).or(event.data);
+                Ok(event)
             }
             (event, _) => event,
         };

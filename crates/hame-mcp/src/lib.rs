@@ -13,6 +13,7 @@ mod content;
 mod definition;
 mod endpoint;
 mod error;
+mod flood;
 mod handler;
 mod http;
 mod invisible;
@@ -21,6 +22,7 @@ mod pins;
 mod search;
 mod state_file;
 mod stdio;
+mod unreadable;
 
 pub use client::{Client, Listing, Options, Transport};
 pub use content::Output;

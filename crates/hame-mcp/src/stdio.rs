@@ -6,16 +6,19 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use rmcp::RoleClient;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::{Error, invisible, limits};
+use crate::{Error, invisible, limits, unreadable};
 
 /// How much of the end of standard error is kept.
 const LAST_WORDS: usize = 2000;
 /// How long a server has to exit by itself once its input is closed.
 const GRACE: Duration = Duration::from_millis(500);
+
+/// What a pipe holds on Linux.
+const PIPE: usize = 64 << 10;
 
 type Reader = Box<dyn AsyncRead + Send + Unpin>;
 type Writer = Box<dyn AsyncWrite + Send + Unpin>;
@@ -47,7 +50,7 @@ struct Seen {
 pub(crate) struct Watch(watch::Receiver<Seen>);
 
 impl Process {
-    pub(crate) fn supervise(self) -> (AsyncRwTransport<RoleClient, Reader, Writer>, Watch) {
+    pub(crate) fn supervise(self) -> (AsyncRwTransport<RoleClient, DuplexStream, Writer>, Watch) {
         let Self { stdin, stdout, stderr, mut exit } = self;
         let (seen, watch) = watch::channel(Seen::default());
         tokio::spawn(async move {
@@ -71,7 +74,31 @@ impl Process {
             }
             seen.send_modify(|seen| (seen.code, seen.ended) = (code, true));
         });
-        (AsyncRwTransport::new(stdout, stdin).with_max_line_length(limits::MESSAGE), Watch(watch))
+        let (messages, relayed) = tokio::io::duplex(PIPE);
+        tokio::spawn(relay(stdout, messages));
+        (AsyncRwTransport::new(relayed, stdin).with_max_line_length(limits::MESSAGE), Watch(watch))
+    }
+}
+
+/// Passes the server's lines on, with an error in place of each answer that cannot be read.
+async fn relay(stdout: Reader, mut messages: DuplexStream) -> std::io::Result<()> {
+    let mut stdout = BufReader::new(stdout);
+    let mut starts_line = true;
+    loop {
+        let mut piece = Vec::new();
+        if (&mut stdout).take(limits::MESSAGE as u64).read_until(b'\n', &mut piece).await? == 0 {
+            return Ok(());
+        }
+        // A line over the limit comes in several pieces, and `rmcp` refuses it.
+        let ends_line = piece.ends_with(b"\n");
+        if starts_line
+            && ends_line
+            && let Some(error) = unreadable::replacement(&piece, None)
+        {
+            piece = format!("{error}\n").into_bytes();
+        }
+        starts_line = ends_line;
+        messages.write_all(&piece).await?;
     }
 }
 

@@ -37,6 +37,10 @@ pub async fn call(client: &Client, tool: &str) -> Result<Output, Error> {
 pub enum Act {
     Usual,
     Say(Vec<Value>),
+    /// Writes this line as it is.
+    Write(String),
+    /// Sends `ping` without end, and never reads again.
+    Flood,
     Crash,
     /// Never reads again.
     Stick,
@@ -68,6 +72,11 @@ pub fn piped(options: Options, act: impl Fn(&Value) -> Act + Send + Sync + 'stat
                 let answers = match act(&message) {
                     Act::Usual => usual(&message).into_iter().collect(),
                     Act::Say(answers) => answers,
+                    Act::Write(line) => output.write_all(format!("{line}\n").as_bytes()).await.ok().map(|()| vec![])?,
+                    Act::Flood => loop {
+                        let ping = json!({"jsonrpc": "2.0", "id": fastrand::u32(..), "method": "ping"});
+                        output.write_all(format!("{ping}\n").as_bytes()).await.ok()?;
+                    },
                     Act::Crash => return errors.write_all(b"out of cheese\n").await.ok().map(|()| 3),
                     Act::Stick => std::future::pending().await,
                 };

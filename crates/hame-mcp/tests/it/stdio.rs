@@ -168,3 +168,17 @@ async fn a_form_is_filled_with_its_defaults_only_where_that_is_allowed() {
     let (willing, _) = piped(Options { accept_defaults: true, ..Options::default() }, ask);
     assert_eq!(call(&willing, "good").await.unwrap().text, r#"{"size":3}"#);
 }
+
+#[tokio::test]
+async fn an_unreadable_answer_or_a_flood_fails_its_own_call_and_no_other() {
+    let (client, _) = server(|request| match request["params"]["name"].as_str() {
+        Some("torn") => Act::Write(text(request, "HALF").to_string().replace("HALF", "\\ud83d")),
+        Some("flood") => Act::Flood,
+        _ => Act::Usual,
+    });
+    for (tool, says) in [("torn", "cannot be read"), ("flood", "faster than it read")] {
+        let error = call(&client, tool).await.unwrap_err().to_string();
+        assert!(error.contains(says), "{error}");
+        assert_eq!(call(&client, "good").await.unwrap().text, "done");
+    }
+}
