@@ -79,7 +79,10 @@ impl Catalog {
     }
 
     fn load(&mut self, folder: PathBuf, file: &Path, folder_name: &str) -> Result<(), String> {
-        let Document { name, mut description, .. } = read(file)?;
+        let Document { name, mut description, opts_out, .. } = read(file)?;
+        if opts_out {
+            return Ok(());
+        }
         let name = name.unwrap_or_else(|| folder_name.into());
         if let Some(first) = self.skills.get(&name) {
             return Err(format!("its name {name:?} is taken by {}", first.file.display()));

@@ -12,6 +12,8 @@ pub(super) struct Document {
     /// On one line.
     pub description: String,
     pub body: String,
+    /// Whether it says `disable-model-invocation: true`, which keeps it for a person to choose.
+    pub opts_out: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -37,7 +39,10 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Document, String> {
     };
     let one_line = |text: String| Some(text.split_whitespace().collect::<Vec<_>>().join(" ")).filter(|t| !t.is_empty());
     let description = front.description.and_then(one_line).ok_or("its front matter has no description")?;
-    Ok(Document { name: front.name.and_then(one_line), description, body: body.trim_matches('\n').trim_end().into() })
+    let opt_out = field(yaml, "disable-model-invocation")?.unwrap_or_default();
+    let opts_out = ["true", "yes", "on"].iter().any(|word| opt_out.eq_ignore_ascii_case(word));
+    let body = body.trim_matches('\n').trim_end().into();
+    Ok(Document { name: front.name.and_then(one_line), description, body, opts_out })
 }
 
 /// The front matter and the body. Blank lines and a licence in a comment may come first.
@@ -108,8 +113,23 @@ mod tests {
             let document = parse(format!("---\nname: 7\n{yaml}\n---\nBody\n---\n").as_bytes()).unwrap();
             assert_eq!(
                 document,
-                Document { name: Some("7".into()), description: description.into(), body: "Body\n---".into() }
+                Document {
+                    name: Some("7".into()),
+                    description: description.into(),
+                    body: "Body\n---".into(),
+                    opts_out: false
+                }
             );
+        }
+    }
+
+    #[test]
+    fn opting_out_is_understood_however_it_is_spelt() {
+        for (value, opts_out) in
+            [("true", true), ("True # risky", true), ("\"true\"", true), ("false", false), ("", false)]
+        {
+            let text = format!("---\ndescription: Ships: all\ndisable-model-invocation: {value}\n---\n");
+            assert_eq!(parse(text.as_bytes()).unwrap().opts_out, opts_out, "{value}");
         }
     }
 
