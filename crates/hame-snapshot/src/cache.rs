@@ -2,36 +2,123 @@
 //!
 //! It can always be rebuilt, so one that is damaged, of another version or unwritable is simply not used.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::Id;
-use crate::tree::{Content, Reader};
+use crate::tree::{Chunk, Content, Reader, encode_bytes, encode_number};
 
-const MAGIC: [u8; 8] = *b"hamestc1";
+/// A cache file is this, the id of its snapshot, the hash of all that follows, and then its folders.
+const MAGIC: [u8; 8] = *b"hamestc2";
+const HEAD: usize = MAGIC.len() + 2 * 32;
 
-/// Stands for a file's path and stamp.
+/// Stands for a folder's path, or for a file's name and stamp.
 pub(crate) type Key = [u8; 16];
 
-/// The start of a cache file, which is all that an unchanged folder needs.
-pub(crate) struct Head {
-    /// The snapshot that holds every object that the cache names.
-    pub snapshot: Id,
-    /// The digest of the scan that gave it.
-    pub scan: Id,
-    body: Id,
+pub(crate) fn key(bytes: &[u8]) -> Key {
+    let hash = Id::of(bytes).0;
+    std::array::from_fn(|index| hash[index])
 }
 
-/// The objects of one snapshot.
+/// What is known of one folder.
+#[derive(Clone, Copy)]
+pub(crate) struct Known<'a> {
+    /// That of the scan which gave `tree`, or zeros if a file at or below the folder could change unnoticed.
+    pub digest: Id,
+    pub tree: Id,
+    /// The size and the number of all that is below it.
+    pub bytes: u64,
+    pub count: u64,
+    /// The key and the content of each of its own files. They are decoded only if the folder has changed.
+    pub files: &'a [u8],
+}
+
+impl<'a> Known<'a> {
+    fn read(reader: &mut Reader<'a>) -> Option<Self> {
+        let (digest, tree) = (reader.id()?, reader.id()?);
+        Some(Self { digest, tree, bytes: reader.number()?, count: reader.number()?, files: reader.bytes()? })
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = (Key, Content)> + use<'a> {
+        let mut reader = Reader(self.files);
+        std::iter::from_fn(move || Some((reader.array()?, reader.content()?)))
+    }
+}
+
+/// The cache that a snapshot left.
 #[derive(Default)]
-pub(crate) struct Known {
-    pub files: HashMap<Key, Content>,
-    pub trees: HashSet<Id>,
+pub(crate) struct Cache {
+    /// The snapshot that holds every object that the cache names.
+    pub snapshot: Option<Id>,
+    bytes: Vec<u8>,
+    folders: HashMap<Key, Range<usize>>,
+}
+
+impl Cache {
+    pub fn load(path: &Path) -> Option<Self> {
+        let bytes = fs::read(path).ok()?;
+        let mut reader = Reader(bytes.strip_prefix(&MAGIC)?);
+        let snapshot = reader.id()?;
+        if reader.id()? != checksum(snapshot, reader.0) {
+            return None;
+        }
+        let mut folders = HashMap::new();
+        while let Some(key) = reader.array() {
+            let start = bytes.len() - reader.0.len();
+            Known::read(&mut reader)?;
+            folders.insert(key, start..bytes.len() - reader.0.len());
+        }
+        Some(Self { snapshot: Some(snapshot), bytes, folders })
+    }
+
+    /// What is known of the folder with this absolute path.
+    pub fn folder(&self, path: &Path) -> Option<Known<'_>> {
+        self.at(self.folders.get(&key(path.as_os_str().as_bytes()))?)
+    }
+
+    fn at(&self, range: &Range<usize>) -> Option<Known<'_>> {
+        Known::read(&mut Reader(&self.bytes[range.clone()]))
+    }
+
+    /// Every object that it names, folder by folder, in an order that differs from one call of `load` to the next.
+    pub fn objects(&self) -> impl Iterator<Item = Chunk> {
+        self.folders.values().filter_map(|range| self.at(range)).flat_map(|known| {
+            let tree = Chunk { id: known.tree, size: known.files.len() as u32 };
+            known.files().flat_map(|(_, content)| content.chunks).chain([tree])
+        })
+    }
+}
+
+/// The cache that a snapshot is making.
+#[derive(Default)]
+pub(crate) struct Draft(Vec<u8>);
+
+impl Draft {
+    pub fn add(&mut self, path: &Path, known: Known<'_>) {
+        self.0.extend_from_slice(&key(path.as_os_str().as_bytes()));
+        self.0.extend_from_slice(&known.digest.0);
+        self.0.extend_from_slice(&known.tree.0);
+        encode_number(known.bytes, &mut self.0);
+        encode_number(known.count, &mut self.0);
+        encode_bytes(known.files, &mut self.0);
+    }
+
+    pub fn save(&self, path: &Path, snapshot: Id) -> io::Result<()> {
+        let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(&[&MAGIC[..], &snapshot.0, &checksum(snapshot, &self.0).0].concat())?;
+        draft.write_all(&self.0)?;
+        // Renaming onto a file that exists makes ext4 write the new one out at once, which a cache does not need.
+        let _ = fs::remove_file(path);
+        draft.persist(path)?;
+        Ok(())
+    }
 }
 
 /// The cache file of the workspace at `root`.
@@ -39,39 +126,13 @@ pub(crate) fn location(folder: &Path, root: &Path) -> PathBuf {
     folder.join(&Id::of(root.as_os_str().as_bytes()).to_string()[..32])
 }
 
-pub(crate) fn open(path: &Path) -> Option<(Head, File)> {
-    let mut file = File::open(path).ok()?;
-    let mut bytes = [0; MAGIC.len() + 4 * 32];
-    file.read_exact(&mut bytes).ok()?;
-    let (fields, sum) = bytes.split_last_chunk::<32>()?;
-    let mut reader = Reader(fields.strip_prefix(&MAGIC).filter(|_| Id::of(fields).0 == *sum)?);
-    Some((Head { snapshot: reader.id()?, scan: reader.id()?, body: reader.id()? }, file))
+/// The snapshot that the cache file at `path` rests on.
+pub(crate) fn snapshot_of(path: &Path) -> Option<Id> {
+    let mut head = [0; HEAD];
+    File::open(path).ok()?.read_exact(&mut head).ok()?;
+    Reader(head.strip_prefix(&MAGIC)?).id()
 }
 
-/// Reads the rest of a file that [`open`] gave.
-pub(crate) fn load(head: &Head, mut file: File) -> Option<Known> {
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes).ok().filter(|_| Id::of(&bytes) == head.body)?;
-    let mut reader = Reader(&bytes);
-    let trees = (0..reader.number()?).map(|_| reader.id()).collect::<Option<_>>()?;
-    let files = (0..reader.number()?).map(|_| reader.array().zip(reader.content())).collect::<Option<_>>()?;
-    Some(Known { files, trees })
-}
-
-pub(crate) fn save(path: &Path, snapshot: Id, scan: Id, known: &Known) -> io::Result<()> {
-    static DRAFTS: AtomicU64 = AtomicU64::new(0);
-    let mut body = (known.trees.len() as u64).to_le_bytes().to_vec();
-    known.trees.iter().for_each(|id| body.extend(id.0));
-    body.extend((known.files.len() as u64).to_le_bytes());
-    for (key, content) in &known.files {
-        body.extend(key);
-        content.encode(&mut body);
-    }
-    let head = [&MAGIC[..], &snapshot.0, &scan.0, &Id::of(&body).0].concat();
-    if let Some(folder) = path.parent() {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    }
-    let draft = path.with_extension(format!("{}-{}", std::process::id(), DRAFTS.fetch_add(1, Ordering::Relaxed)));
-    let written = fs::write(&draft, [&head[..], &Id::of(&head).0, &body].concat());
-    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
+fn checksum(snapshot: Id, body: &[u8]) -> Id {
+    Id(*blake3::keyed_hash(&snapshot.0, body).as_bytes())
 }

@@ -2,24 +2,26 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
 
+use crate::chunks;
 use crate::error::Doing;
 use crate::store::Download;
-use crate::tree::{CHUNK, Content, Node, Trace};
+use crate::tree::{Content, Node, Trace};
 use crate::{Id, Result};
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 /// What `lstat` says, with times in nanoseconds.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Status {
     pub kind: FileType,
     /// A file loses set-user-id and its like: hame must not grant them to content that a sandbox wrote.
@@ -47,7 +49,7 @@ impl Status {
     }
 
     pub fn trace(&self) -> Trace {
-        Trace { folder: self.kind.is_dir(), size: self.size, modified: self.modified }
+        Trace { folder: self.kind.is_dir(), size: self.size, modified: self.modified, inode: self.inode }
     }
 }
 
@@ -98,16 +100,13 @@ pub(crate) fn names(folder: BorrowedFd<'_>, limit: usize) -> rustix::io::Result<
     Ok(names)
 }
 
-/// The first `size` bytes of a file, a chunk at a time. Only the last chunk is short.
-pub(crate) fn chunks(file: File, size: u64) -> impl Iterator<Item = io::Result<Vec<u8>>> {
-    let mut left = size;
-    std::iter::from_fn(move || {
-        let wanted = left.min(CHUNK);
-        let mut bytes = Vec::with_capacity(wanted as usize);
-        let read = (&file).take(wanted).read_to_end(&mut bytes);
-        left = if bytes.len() as u64 == wanted { left - wanted } else { 0 };
-        read.map(|count| (count > 0).then_some(bytes)).transpose()
-    })
+/// The first `limit` bytes of the regular file at `path` below `folder`.
+pub(crate) fn read_start(folder: BorrowedFd<'_>, path: &Path, limit: u64) -> Option<Vec<u8>> {
+    let parent = descend(folder, path.parent()?).ok()?;
+    let file = open_file(parent.as_fd(), path.file_name()?).ok()?;
+    let mut bytes = Vec::with_capacity(file.metadata().ok()?.len().min(limit) as usize);
+    file.take(limit).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
 }
 
 /// Finds places below a root, keeping the last folder open since neighbours come together.
@@ -128,6 +127,27 @@ impl Root {
             None => (parent.to_owned(), descend(self.folder.as_fd(), parent)?),
         };
         Ok(Place { folder: self.last.insert(last).1.as_fd(), name, path })
+    }
+
+    /// Gives something a name that is free, making the folders above that name.
+    pub fn rename(&mut self, from: &Path, to: &Path) -> rustix::io::Result<()> {
+        self.last = None;
+        let (parent, name) = to.parent().zip(to.file_name()).ok_or(Errno::INVAL)?;
+        let mut target = descend(self.folder.as_fd(), Path::new(""))?;
+        for part in parent {
+            match fs::mkdirat(&target, part, Mode::from_raw_mode(0o777)) {
+                Ok(()) | Err(Errno::EXIST) => target = open_folder(target.as_fd(), part)?,
+                Err(error) => return Err(error),
+            }
+        }
+        let source = self.place(from)?;
+        match fs::renameat_with(source.folder, source.name, &target, name, fs::RenameFlags::NOREPLACE) {
+            // Some file systems cannot check and rename in one step.
+            Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) if Status::of(target.as_fd(), name).is_err() => {
+                fs::renameat(source.folder, source.name, &target, name)
+            }
+            renamed => renamed,
+        }
     }
 }
 
@@ -157,17 +177,23 @@ impl Place<'_> {
             Node::File { mode, content, .. } => {
                 status.kind.is_file() && (status.mode, status.size) == (*mode, content.size) && self.reads_as(content)
             }
-            Node::Link(target) => read_link(self.folder, self.name).is_ok_and(|found| found == *target),
+            Node::Link { target, .. } => read_link(self.folder, self.name).is_ok_and(|found| found == *target),
             Node::Folder { mode, .. } => status.kind.is_dir() && status.mode == *mode,
-            Node::Skipped(_, trace) => status.trace() == *trace,
+            Node::Skipped(_, trace) => status.trace().matches(trace),
         })
     }
 
     fn reads_as(&self, content: &Content) -> bool {
-        open_file(self.folder, self.name).is_ok_and(|file| {
-            let found = chunks(file, content.size).map(|chunk| chunk.ok().map(|bytes| Id::of(&bytes)));
-            found.eq(content.chunks.iter().copied().map(Some))
-        })
+        open_file(self.folder, self.name).is_ok_and(|file| chunks::matches(&file, content))
+    }
+
+    /// Whether this is the only name of a file that was made before `time`.
+    pub fn predates(&self, time: SystemTime) -> bool {
+        let Some(about) = open_file(self.folder, self.name).ok().and_then(|file| file.metadata().ok()) else {
+            return false;
+        };
+        let born = about.created().or_else(|_| about.modified());
+        about.nlink() == 1 && born.is_ok_and(|born| born < time)
     }
 
     /// Removes a file or link, or an empty folder.
@@ -176,8 +202,9 @@ impl Place<'_> {
         self.insisting(|| fs::unlinkat(self.folder, self.name, flags))
     }
 
-    /// Puts `node` here. A file or link appears whole or not at all, and replaces any other.
-    pub fn write(&self, node: &Node, download: &mut Download<'_>) -> Result<()> {
+    /// Puts `node` here. A file or link appears whole or not at all, and replaces what `replaces` describes. If
+    /// anything else is here by then, that stays, and the answer is `false`.
+    pub fn write(&self, node: &Node, replaces: Option<Status>, download: &mut Download<'_>) -> Result<bool> {
         // The same name every time, so that a second try clears what a crash left.
         let draft = format!(".hame-{:.16}", Id::of(self.name.as_bytes()).to_string());
         let clear = || self.insisting(|| fs::unlinkat(self.folder, &draft, AtFlags::empty()));
@@ -186,33 +213,45 @@ impl Place<'_> {
             other => other.doing("write", self.path),
         };
         let drafted = match node {
-            Node::Skipped(..) => return Ok(()),
-            Node::Folder { mode, .. } => return self.make_folder(*mode).doing("make the folder", self.path),
-            Node::Link(target) => create(&|| fs::symlinkat(target, self.folder, &draft).map(|()| None)).map(drop),
-            Node::File { mode, content, modified } => {
+            Node::Skipped(..) => return Ok(false),
+            Node::Folder { mode, .. } => {
+                return self.make_folder(*mode).map(|()| true).doing("make the folder", self.path);
+            }
+            Node::Link { target, .. } => {
+                create(&|| fs::symlinkat(target, self.folder, &draft).map(|()| None)).map(drop)
+            }
+            Node::File { mode, content, modified, .. } => {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                 let file = create(&|| fs::openat(self.folder, &draft, flags, Mode::RUSR | Mode::WUSR).map(Some))?;
                 file.map_or(Ok(()), |file| self.fill(file.into(), *mode, content, *modified, download))
             }
         };
-        let rename = || self.insisting(|| fs::renameat(self.folder, &draft, self.folder, self.name));
-        drafted.and_then(|()| rename().doing("write", self.path)).inspect_err(|_| _ = clear())
+        let written = drafted.and_then(|()| {
+            if self.status()? != replaces {
+                return Ok(false);
+            }
+            self.insisting(|| fs::renameat(self.folder, &draft, self.folder, self.name)).doing("write", self.path)?;
+            Ok(true)
+        });
+        if !matches!(written, Ok(true)) {
+            let _ = clear();
+        }
+        written
     }
 
-    fn fill(
-        &self,
-        mut file: File,
-        mode: u32,
-        content: &Content,
-        modified: Option<u64>,
-        download: &mut Download<'_>,
-    ) -> Result<()> {
-        for &id in &content.chunks {
-            file.write_all(download.chunk(id)?).doing("write", self.path)?;
+    fn fill(&self, file: File, mode: u32, content: &Content, modified: u64, download: &mut Download<'_>) -> Result<()> {
+        let mut offset = 0;
+        for chunk in &content.chunks {
+            if chunk.id == *chunks::HOLE {
+                file.set_len(offset + u64::from(chunk.size)).doing("write", self.path)?;
+            } else {
+                file.write_all_at(download.chunk(chunk.id)?, offset).doing("write", self.path)?;
+            }
+            offset += u64::from(chunk.size);
         }
-        if let Some(nanos) = modified {
+        if modified != 0 {
             // A time before 1970 has wrapped round, and would otherwise come back centuries ahead.
-            let time = UNIX_EPOCH + Duration::from_nanos(nanos.cast_signed().max(0).cast_unsigned());
+            let time = UNIX_EPOCH + Duration::from_nanos(modified.cast_signed().max(0).cast_unsigned());
             file.set_modified(time).doing("set the time of", self.path)?;
         }
         self.settle(file.as_fd(), mode).doing("set the mode of", self.path)

@@ -32,8 +32,8 @@ pub enum Error {
     /// Stored data has a format that this version does not know.
     #[error("{0} was written by a newer version of hame, and is left untouched; upgrade hame")]
     Newer(String),
-    /// The folder holds more than a snapshot may.
-    #[error("the workspace holds more than {0}, the limit of a snapshot; list what is not source in .gitignore")]
+    /// The top folder itself has more entries than a snapshot can list.
+    #[error("the workspace's top folder holds more than {0}, the limit of a snapshot")]
     TooBig(String),
     /// An argument makes no sense.
     #[error("{0}")]

@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::io::Read;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::OnceLock;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+use crate::git::index::{self, Index};
 use crate::{Error, Result, disk};
 
 /// What is read of one ignore file.
@@ -66,11 +67,7 @@ pub(crate) struct Patterns {
 impl Patterns {
     /// Reads `file` below `folder`, whose absolute path is `path`.
     pub fn read(folder: BorrowedFd<'_>, path: &Path, file: &str) -> Option<Self> {
-        let file = Path::new(file);
-        let parent = disk::descend(folder, file.parent()?).ok()?;
-        let mut bytes = Vec::new();
-        let opened = disk::open_file(parent.as_fd(), file.file_name()?).ok()?;
-        opened.take(IGNORE_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+        let bytes = disk::read_start(folder, file.as_ref(), IGNORE_FILE_BYTES)?;
         let mut builder = GitignoreBuilder::new(".");
         for line in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines() {
             // Like git, pass over a line that is no pattern.
@@ -119,5 +116,34 @@ impl Ignores<'_> {
         let levels = std::iter::successors(Some(self), |level| level.outer);
         levels.flat_map(|level| level.own.iter().rev()).find_map(|patterns| patterns.verdict(path, folder))
             == Some(true)
+    }
+}
+
+/// The files that a repository tracks, which no pattern makes ignored. Its index is read when first needed.
+pub(crate) struct Tracked {
+    folder: OwnedFd,
+    /// The length of the repository's path, with the slash that follows.
+    start: usize,
+    index: OnceLock<Option<Index>>,
+}
+
+impl Tracked {
+    /// For the repository whose top folder is open as `folder`, and has the absolute path `path`.
+    pub fn new(folder: BorrowedFd<'_>, path: &Path) -> Option<Self> {
+        let folder = folder.try_clone_to_owned().ok()?;
+        Some(Self { folder, start: path.join("").as_os_str().len(), index: OnceLock::new() })
+    }
+
+    /// For the repository around `root`, if there is one.
+    pub fn above(root: &Path) -> Option<Self> {
+        let top = root.ancestors().find(|folder| folder.join(".git").exists())?;
+        Self::new(disk::open_root(top).ok()?.as_fd(), top)
+    }
+
+    /// Whether `path` is a tracked file, or a folder that holds one.
+    pub fn covers(&self, path: &Path, folder: bool) -> bool {
+        let read = || Index::parse(&disk::read_start(self.folder.as_fd(), ".git/index".as_ref(), index::LONGEST)?);
+        let Some(index) = self.index.get_or_init(read) else { return false };
+        path.as_os_str().as_bytes().get(self.start..).is_some_and(|below| index.tracks(below, folder))
     }
 }

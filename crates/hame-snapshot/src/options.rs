@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-const MB: u64 = 1 << 20;
+/// The most that one snapshot holds of files that are not ignored, or of all files if it is local.
+pub(crate) const BUDGET: u64 = 4 << 30;
 /// A shorter value may be a stand-in such as `not-needed`, and no file should be lost for holding that.
 const SHORTEST_SECRET: usize = 16;
 
@@ -12,14 +13,14 @@ const SHORTEST_SECRET: usize = 16;
 pub struct Options {
     pub(crate) hidden: Vec<PathBuf>,
     pub(crate) secrets: Vec<String>,
-    pub(crate) git: bool,
-    pub(crate) times: bool,
+    /// The snapshot stays on this machine: it holds ignored files but for rebuilt folders, and notes inodes.
+    pub(crate) local: bool,
     pub(crate) ignored_bytes: u64,
-    pub(crate) file_bytes: u64,
-    pub(crate) total_bytes: u64,
+    pub(crate) budget: u64,
     /// In nanoseconds since the epoch.
     pub(crate) until: u128,
     pub(crate) cache: Option<PathBuf>,
+    pub(crate) spot_check: bool,
 }
 
 impl Default for Options {
@@ -27,19 +28,18 @@ impl Default for Options {
         Self {
             hidden: Vec::new(),
             secrets: Vec::new(),
-            git: false,
-            times: false,
+            local: false,
             ignored_bytes: 0,
-            file_bytes: 100 * MB,
-            total_bytes: 4096 * MB,
+            budget: BUDGET,
             until: u128::MAX,
             cache: None,
+            spot_check: false,
         }
     }
 }
 
 impl Options {
-    /// Stores all but `.git`, ignored files and files over 100 MB, up to 4 GB in all.
+    /// Stores all but ignored files, up to 4 GB. A [`LocalStore`](crate::LocalStore) keeps ignored files too.
     pub fn new() -> Self {
         Self::default()
     }
@@ -51,23 +51,19 @@ impl Options {
         self
     }
 
-    /// Never stores a file that holds one of these values.
+    /// Never stores a file that holds one of these values, unless the store is a [`LocalStore`](crate::LocalStore).
     pub fn secrets(mut self, values: impl IntoIterator<Item = String>) -> Self {
         self.secrets.extend(values.into_iter().filter(|value| value.len() >= SHORTEST_SECRET));
         self
     }
 
-    /// Stores `.git` too. Neither ignore files nor the limit on one file apply inside it: part of a
-    /// repository is of no use.
-    pub fn with_git(mut self) -> Self {
-        self.git = true;
+    /// Changes nothing: every snapshot holds `.git`.
+    pub fn with_git(self) -> Self {
         self
     }
 
-    /// Stores when each file was modified. Build tools compare those times, and in a copy without them a stale
-    /// output can look newer than its source.
-    pub fn with_times(mut self) -> Self {
-        self.times = true;
+    /// Changes nothing: every snapshot holds times.
+    pub fn with_times(self) -> Self {
         self
     }
 
@@ -77,22 +73,16 @@ impl Options {
         self
     }
 
-    /// Skips files larger than `bytes`.
-    pub fn file_bytes(mut self, bytes: u64) -> Self {
-        self.file_bytes = bytes;
+    /// Drops the largest files, ignored ones first, until the rest hold no more than `bytes`.
+    pub fn budget(mut self, bytes: u64) -> Self {
+        self.budget = bytes;
         self
     }
 
-    /// Fails, before storing anything, if the files that are not ignored hold more than `bytes`.
-    pub fn total_bytes(mut self, bytes: u64) -> Self {
-        self.total_bytes = bytes;
-        self
-    }
-
-    /// Skips files and links that changed after `time`.
+    /// Skips what changed, or was moved in, after `time`.
     ///
     /// This gives the end of a span whose process died at `time`: what changed later is someone else's work,
-    /// which [`undo`](crate::undo) then keeps.
+    /// which an undo then keeps.
     pub fn until(mut self, time: SystemTime) -> Self {
         self.until = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
         self
@@ -104,6 +94,12 @@ impl Options {
         let folder = folder.into();
         self.hidden.extend(std::path::absolute(&folder));
         self.cache = Some(folder);
+        self
+    }
+
+    /// Reads back a sample of the objects that the stat cache names. If one is damaged, every file is read again.
+    pub fn spot_check(mut self) -> Self {
+        self.spot_check = true;
         self
     }
 }

@@ -1,4 +1,4 @@
-//! Lists a workspace and decides what to store, reading no file but the ignore files.
+//! Lists a workspace and decides what to store, reading no file but ignore files and git's index.
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -8,127 +8,239 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Mutex, PoisonError};
 use std::thread;
+use std::time::Duration;
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
+use crate::cache::Cache;
 use crate::disk::{self, Status};
 use crate::error::Doing;
-use crate::filter::{Hidden, IGNORE_FILES, Ignores, Patterns};
-use crate::tree::{ENTRIES, Node, Reason, Trace, encode_bytes};
+use crate::filter::{Hidden, IGNORE_FILES, Ignores, Patterns, Tracked};
+use crate::tree::{ENTRIES, Node, Reason, Trace, encode_bytes, encode_number};
 use crate::{Error, Id, Options, Result};
 
 /// Bounds the stack, and the folders that are open at once.
 const DEPTH: usize = 100;
 const THREADS: usize = 8;
+/// The most entries in one ignored folder. Each is examined before and after every call that can write.
+const IGNORED_ENTRIES: u64 = 200_000;
+
+/// Folders that a tool makes again, by their names, and by a name that they hold.
+const REBUILT_NAMES: [&str; 2] = ["node_modules", "__pycache__"];
+const REBUILT_MARKERS: [&str; 3] = ["CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"];
+/// A folder of git's loose objects with this many is not listed again while its own times stand. Git never changes
+/// an object in place, and usually packs them before there are so many.
+const MANY_OBJECTS: u64 = 32;
 
 /// A folder as it was found.
 pub(crate) struct Folder {
-    pub entries: Vec<(OsString, Found)>,
+    pub entries: Vec<Entry>,
     /// Differs whenever anything at or below this folder does, as far as `lstat` can tell.
     pub digest: Id,
+    /// The size of the files to store, and the number of entries, at any depth.
+    pub bytes: u64,
+    pub count: u64,
 }
 
 /// One entry as it was found.
+pub(crate) struct Entry {
+    pub name: OsString,
+    pub status: Status,
+    pub ignored: bool,
+    pub found: Found,
+}
+
 pub(crate) enum Found {
-    File(Status),
-    Folder(u32, Folder),
-    /// Needs no more reading: a link, or something skipped.
-    Known(Node),
+    File,
+    Folder(Folder),
+    Link(OsString),
+    Skipped(Reason),
 }
 
-/// Lists the folder that is open as `folder` and whose real path is `root`.
-pub(crate) fn scan(folder: BorrowedFd<'_>, root: &Path, options: &Options) -> Result<Folder> {
-    // With threads, which ignored files fit their allowance would be a matter of chance.
-    let threads = if options.ignored_bytes > 0 { 1 } else { thread::available_parallelism().map_or(1, usize::from) };
-    let scanner = Scanner {
-        options,
-        hidden: Hidden::new(root, &options.hidden)?,
-        idle: AtomicUsize::new(threads.min(THREADS) - 1),
-        ignored: Allowance::new(options.ignored_bytes, ENTRIES),
-    };
-    let ignores = Ignores { own: Patterns::above(root), outer: None };
-    let allowance = Allowance::new(options.total_bytes, ENTRIES);
-    scanner.folder(folder, root, Scope { ignores: Some(&ignores), allowance: &allowance, in_git: false, depth: 0 })
-}
-
-/// How much may be stored, and how much of that is used.
-struct Allowance {
-    limits: [u64; 2],
-    used: [AtomicU64; 2],
-}
-
-impl Allowance {
-    fn new(bytes: u64, entries: u64) -> Self {
-        Self { limits: [bytes, entries], used: Default::default() }
-    }
-
-    fn spend(&self, bytes: u64, entries: u64) -> Result<()> {
-        let over = |which: usize, amount: u64| {
-            self.used[which].fetch_add(amount, Relaxed).saturating_add(amount) > self.limits[which]
-        };
-        if over(0, bytes) {
-            return Err(Error::TooBig(format!("{} MB", self.limits[0] >> 20)));
+impl Folder {
+    /// `entries` are in the order of their names.
+    pub fn new(entries: Vec<Entry>) -> Self {
+        let mut stamps = Vec::with_capacity(entries.len() * 80);
+        for entry in &entries {
+            entry.stamp(&mut stamps);
         }
-        if over(1, entries) { Err(Error::TooBig(format!("{} files", self.limits[1]))) } else { Ok(()) }
+        let bytes = entries.iter().map(Entry::bytes).fold(0, u64::saturating_add);
+        let count = entries.iter().map(Entry::count).sum();
+        Self { entries, digest: Id::of(&stamps), bytes, count }
+    }
+}
+
+impl Entry {
+    pub fn bytes(&self) -> u64 {
+        match &self.found {
+            Found::File => self.status.size,
+            Found::Folder(folder) => folder.bytes,
+            Found::Link(_) | Found::Skipped(_) => 0,
+        }
     }
 
-    fn used(&self) -> [u64; 2] {
-        self.used.each_ref().map(|used| used.load(Relaxed))
+    pub fn count(&self) -> u64 {
+        if let Found::Folder(folder) = &self.found { 1 + folder.count } else { 1 }
+    }
+
+    /// What a snapshot says of it if it is skipped.
+    pub fn skipped(&self, reason: Reason) -> Node {
+        // A hidden folder may be hame's own state, which changes all the time.
+        if reason == Reason::Hidden && self.status.kind.is_dir() {
+            return Node::Skipped(reason, Trace { folder: true, inode: self.status.inode, ..Trace::default() });
+        }
+        Node::Skipped(reason, self.status.trace())
+    }
+
+    /// Appends what changes whenever the entry does.
+    pub fn stamp(&self, out: &mut Vec<u8>) {
+        match &self.found {
+            Found::Skipped(reason) => self.skipped(*reason).encode(&self.name, out),
+            Found::Folder(folder) => {
+                Node::Folder { mode: self.status.mode, tree: folder.digest }.encode(&self.name, out)
+            }
+            Found::File | Found::Link(_) => {
+                encode_bytes(self.name.as_bytes(), out);
+                out.push(self.ignored.into());
+                stamp(&self.status, out);
+                if let Found::Link(target) = &self.found {
+                    encode_bytes(target.as_bytes(), out);
+                }
+            }
+        }
+    }
+}
+
+fn stamp(status: &Status, out: &mut Vec<u8>) {
+    for number in [status.mode.into(), status.size, status.inode, status.modified, status.changed] {
+        encode_number(number, out);
+    }
+}
+
+/// Whether something changed so shortly before `started` that it could change again within the same tick of the
+/// file system's clock, and so keep its stamp. Times in whole seconds mean a clock that may tick every two.
+pub(crate) fn racy(status: &Status, started: Duration) -> bool {
+    let changed = Duration::from_nanos(status.changed);
+    changed + Duration::from_millis(if changed.subsec_nanos() == 0 { 2050 } else { 50 }) >= started
+}
+
+/// Lists the folder whose real path is `root`. `started` is the time since 1970.
+pub(crate) fn scan(root: &Path, options: &Options, cache: &Cache, started: Duration) -> Result<Folder> {
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(THREADS);
+    let hidden = Hidden::new(root, &options.hidden)?;
+    let scanner = Scanner { options, hidden, cache, started, idle: AtomicUsize::new(threads - 1) };
+    let ignores = Ignores { own: Patterns::above(root), outer: None };
+    let tracked = Tracked::above(root);
+    let room = Room::new(ENTRIES);
+    let scope = Scope { ignores: Some(&ignores), tracked: tracked.as_ref(), ignored: false, room: &room, depth: 0 };
+    let folder = disk::open_root(root)?;
+    let names = disk::names(folder.as_fd(), ENTRIES as usize + 1).doing("list", root)?;
+    room.spend(names.len())?;
+    scanner.folder(folder.as_fd(), root, names, scope).map(Option::unwrap_or_default)
+}
+
+impl Default for Folder {
+    fn default() -> Self {
+        Self::new(Vec::new())
+    }
+}
+
+/// How many entries a folder may hold at any depth, and how many have been found.
+struct Room {
+    limit: u64,
+    used: AtomicU64,
+}
+
+impl Room {
+    fn new(limit: u64) -> Self {
+        Self { limit, used: AtomicU64::new(0) }
+    }
+
+    fn spend(&self, entries: usize) -> Result<()> {
+        if self.used.fetch_add(entries as u64, Relaxed) + entries as u64 > self.limit {
+            return Err(Error::TooBig(format!("{} files", self.limit)));
+        }
+        Ok(())
     }
 }
 
 /// What holds for everything in one folder.
 #[derive(Clone, Copy)]
 struct Scope<'a> {
-    /// `None` where ignore files do not count.
+    /// `None` inside `.git`, where nothing is ignored.
     ignores: Option<&'a Ignores<'a>>,
-    allowance: &'a Allowance,
-    in_git: bool,
+    tracked: Option<&'a Tracked>,
+    /// A pattern covers the folder, so that only what git tracks in it is not ignored.
+    ignored: bool,
+    room: &'a Room,
     depth: usize,
 }
 
 struct Scanner<'a> {
     options: &'a Options,
     hidden: Hidden,
+    cache: &'a Cache,
+    started: Duration,
     /// How many more threads may run.
     idle: AtomicUsize,
-    ignored: Allowance,
 }
 
 impl Scanner<'_> {
-    fn folder(&self, folder: BorrowedFd<'_>, path: &Path, scope: Scope<'_>) -> Result<Folder> {
-        let names = disk::names(folder, ENTRIES as usize + 1).doing("list", path)?;
-        scope.allowance.spend(0, names.len() as u64)?;
+    /// Examines the `names` of a folder. `None` means that it is ignored and that a tool makes it again.
+    fn folder(
+        &self,
+        folder: BorrowedFd<'_>,
+        path: &Path,
+        names: Vec<OsString>,
+        scope: Scope<'_>,
+    ) -> Result<Option<Folder>> {
         let present = |name: &str| names.binary_search_by(|each| each.as_os_str().cmp(name.as_ref())).is_ok();
-        let files = IGNORE_FILES.iter().filter(|(sign, _)| scope.ignores.is_some() && present(sign));
+        let has_rules = scope.ignores.is_some() && !scope.ignored;
+        let files = IGNORE_FILES.iter().filter(|(sign, _)| has_rules && present(sign));
         let own = files.filter_map(|(_, file)| Patterns::read(folder, path, file)).collect();
         // As in git, a repository inside another is not bound by the outer one's rules.
-        let ignores = Ignores { own, outer: scope.ignores.filter(|_| !present(".git")) };
-        let scope = Scope { ignores: scope.ignores.and(Some(&ignores)), depth: scope.depth + 1, ..scope };
+        let is_repository = has_rules && present(".git");
+        let ignores = Ignores { own, outer: scope.ignores.filter(|_| !is_repository) };
+        let tracked = if is_repository { Tracked::new(folder, path) } else { None };
+        let scope = Scope {
+            ignores: scope.ignores.and(Some(&ignores)),
+            tracked: tracked.as_ref().or(scope.tracked),
+            depth: scope.depth + 1,
+            ..scope
+        };
 
-        let (mut entries, mut folders) = (Vec::with_capacity(names.len()), Vec::new());
+        // A virtual environment or a cache often ignores itself, with a file that says `*`.
+        let is_marker = |marker: &&str| present(marker) && is_covered(scope, &path.join(marker), false);
+        let may_skip = self.options.local && scope.depth > 1 && !present(".git");
+        if may_skip && REBUILT_MARKERS.iter().any(is_marker) && !is_tracked(scope, path, true) {
+            return Ok(None);
+        }
+
+        let mut entries = Vec::with_capacity(names.len());
+        let mut folders = Vec::new();
         let mut child = path.join("").into_os_string().into_encoded_bytes();
         let stem = child.len();
         for name in names {
             child.truncate(stem);
-            child.extend(name.as_bytes());
+            child.extend_from_slice(name.as_bytes());
             let child = Path::new(OsStr::from_bytes(&child));
             match Status::of(folder, &name) {
                 Ok(status) if status.kind.is_dir() => folders.push((name, status)),
-                Ok(status) => {
-                    let found = self.entry(folder, &name, child, status, scope)?;
-                    entries.extend(found.map(|found| (name, found)));
+                Ok(status) => entries.extend(self.entry(folder, name, child, status, scope)?),
+                Err(error) if is_still_there(error, child)? => {
+                    let status =
+                        Status { kind: FileType::Unknown, mode: 0, size: 0, inode: 0, modified: 0, changed: 0 };
+                    entries.push(Entry { name, status, ignored: false, found: Found::Skipped(Reason::Unreadable) });
                 }
-                Err(error) => {
-                    let unknown = Trace { folder: false, size: 0, modified: 0 };
-                    entries.extend(unreadable(error, child, unknown)?.map(|node| (name, Found::Known(node))));
-                }
+                Err(_) => {}
             }
         }
-        entries.extend(self.subfolders(folder, path, &folders, scope)?);
-        entries.sort_by(|(a, _), (b, _)| a.cmp(b));
-        Ok(Folder { digest: digest(&entries), entries })
+        if !folders.is_empty() {
+            entries.extend(self.subfolders(folder, path, &folders, scope)?);
+            entries.sort_by(|a, b| a.name.cmp(&b.name));
+        }
+        Ok(Some(Folder::new(entries)))
     }
 
     /// Scans `folders`, sharing them with other threads whenever one may start.
@@ -138,13 +250,12 @@ impl Scanner<'_> {
         path: &Path,
         folders: &[(OsString, Status)],
         scope: Scope<'_>,
-    ) -> Result<Vec<(OsString, Found)>> {
+    ) -> Result<Vec<Entry>> {
         let (next, done) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
         let step = || {
             let Some((name, status)) = folders.get(next.fetch_add(1, Relaxed)) else { return false };
-            let found = self.entry(parent, name, &path.join(name), *status, scope);
-            let go_on = found.is_ok();
-            let entry = found.map(|found| found.map(|found| (name.clone(), found)));
+            let entry = self.entry(parent, name.clone(), &path.join(name), *status, scope);
+            let go_on = entry.is_ok();
             done.lock().unwrap_or_else(PoisonError::into_inner).extend(entry.transpose());
             go_on
         };
@@ -177,96 +288,130 @@ impl Scanner<'_> {
     fn entry(
         &self,
         parent: BorrowedFd<'_>,
-        name: &OsStr,
+        name: OsString,
         path: &Path,
         status: Status,
-        scope: Scope<'_>,
-    ) -> Result<Option<Found>> {
-        let skip = |reason| Ok(Some(Found::Known(Node::Skipped(reason, status.trace()))));
-        let failed = |error| Ok(unreadable(error, path, status.trace())?.map(Found::Known));
-        if self.hidden.covers(path) {
-            // A hidden folder may be hame's own state, which changes all the time.
-            let trace =
-                if status.kind.is_dir() { Trace { folder: true, size: 0, modified: 0 } } else { status.trace() };
-            return Ok(Some(Found::Known(Node::Skipped(Reason::Hidden, trace))));
+        mut scope: Scope<'_>,
+    ) -> Result<Option<Entry>> {
+        let is_folder = status.kind.is_dir();
+        let is_outermost = !scope.ignored;
+        if name == ".git" && !scope.ignored {
+            scope.ignores = None;
         }
-        let scope = match (name == ".git", self.options.git) {
-            (true, false) => return Ok(Some(Found::Known(Node::Skipped(Reason::Git, git_trace(parent, &status))))),
-            (true, true) => Scope { ignores: None, in_git: true, ..scope },
-            (false, _) => scope,
+        scope.ignored = is_covered(scope, path, is_folder);
+        let ignored = scope.ignored && !is_tracked(scope, path, is_folder);
+        let is_later = u128::from(status.changed) > self.options.until;
+        let found = match status.kind {
+            _ if self.hidden.covers(path) => Ok(Found::Skipped(Reason::Hidden)),
+            _ if ignored && !self.options.local && self.options.ignored_bytes == 0 => {
+                Ok(Found::Skipped(Reason::Ignored))
+            }
+            FileType::RegularFile | FileType::Symlink if is_later => Ok(Found::Skipped(Reason::Later)),
+            FileType::RegularFile => Ok(Found::File),
+            FileType::Symlink => disk::read_link(parent, &name).map(Found::Link),
+            // Moving a folder changes its status and not its content, and leaves the times of its files as they were.
+            FileType::Directory if is_later && u128::from(status.modified) <= self.options.until => {
+                Ok(Found::Skipped(Reason::Later))
+            }
+            FileType::Directory if scope.depth > DEPTH => Ok(Found::Skipped(Reason::TooDeep)),
+            FileType::Directory if ignored && self.options.local && REBUILT_NAMES.iter().any(|it| name == *it) => {
+                Ok(Found::Skipped(Reason::Rebuilt))
+            }
+            // These have a room of their own, so that one crowded folder does not cost the others their snapshot.
+            FileType::Directory if (ignored && is_outermost) || scope.depth == 1 => {
+                let room = Room::new(if ignored { IGNORED_ENTRIES } else { ENTRIES });
+                match self.subfolder(parent, &name, path, &status, Scope { room: &room, ..scope }) {
+                    Err(Error::TooBig(_)) => Ok(Found::Skipped(Reason::Crowded)),
+                    found => found?,
+                }
+            }
+            FileType::Directory => self.subfolder(parent, &name, path, &status, scope)?,
+            _ => Ok(Found::Skipped(Reason::Special)),
         };
-        if scope.ignores.is_some_and(|ignores| ignores.cover(path, status.kind.is_dir())) {
-            if self.options.ignored_bytes == 0 {
-                return skip(Reason::Ignored);
-            }
-            let [bytes, entries] = self.ignored.used();
-            let trial = Allowance::new(self.options.ignored_bytes - bytes, ENTRIES - entries);
-            return match self.entry(parent, name, path, status, Scope { ignores: None, allowance: &trial, ..scope }) {
-                Err(Error::TooBig(_)) => skip(Reason::Ignored),
-                found => self.ignored.spend(trial.used()[0], trial.used()[1]).and(found),
-            };
+        let found = match found {
+            Ok(found) => found,
+            Err(error) if is_still_there(error, path)? => Found::Skipped(Reason::Unreadable),
+            Err(_) => return Ok(None),
+        };
+        Ok(Some(Entry { name, status, ignored, found }))
+    }
+
+    /// The inner error is the system's reason why this one folder cannot be listed.
+    fn subfolder(
+        &self,
+        parent: BorrowedFd<'_>,
+        name: &OsStr,
+        path: &Path,
+        status: &Status,
+        scope: Scope<'_>,
+    ) -> Result<rustix::io::Result<Found>> {
+        let digest = self.loose_objects_digest(path, status);
+        if let Some(digest) = digest
+            && let Some(known) = self.cache.folder(path).filter(|known| known.digest == digest)
+        {
+            return Ok(Ok(Found::Folder(Folder {
+                entries: Vec::new(),
+                digest,
+                bytes: known.bytes,
+                count: known.count,
+            })));
         }
-        match status.kind {
-            FileType::RegularFile if status.size > self.options.file_bytes && !scope.in_git => skip(Reason::Oversized),
-            FileType::RegularFile | FileType::Symlink if u128::from(status.changed) > self.options.until => {
-                skip(Reason::Later)
-            }
-            FileType::RegularFile => scope.allowance.spend(status.size, 0).map(|()| Some(Found::File(status))),
-            FileType::Symlink => match disk::read_link(parent, name) {
-                Ok(target) => Ok(Some(Found::Known(Node::Link(target)))),
-                Err(error) => failed(error),
-            },
-            FileType::Directory if scope.depth > DEPTH => skip(Reason::TooDeep),
-            FileType::Directory => match disk::open_folder(parent, name) {
-                Ok(open) => match self.folder(open.as_fd(), path, scope) {
-                    Err(Error::Io { cause, .. })
-                        if Errno::from_io_error(&cause).is_some_and(|e| !disk::exhausted(e)) =>
-                    {
-                        skip(Reason::Unreadable)
-                    }
-                    folder => Ok(Some(Found::Folder(status.mode, folder?))),
-                },
-                Err(error) => failed(error),
-            },
-            _ => skip(Reason::Special),
+        let opened = disk::open_folder(parent, name);
+        let listed = opened.and_then(|open| Ok((disk::names(open.as_fd(), scope.room.limit as usize + 1)?, open)));
+        let (names, open) = match listed {
+            Ok(listed) => listed,
+            Err(error) => return Ok(Err(error)),
+        };
+        scope.room.spend(names.len())?;
+        let Some(mut folder) = self.folder(open.as_fd(), path, names, scope)? else {
+            return Ok(Ok(Found::Skipped(Reason::Rebuilt)));
+        };
+        if folder.count >= MANY_OBJECTS && folder.entries.iter().all(|entry| matches!(entry.found, Found::File)) {
+            folder.digest = digest.unwrap_or(folder.digest);
         }
+        Ok(Ok(Found::Folder(folder)))
+    }
+
+    /// For a folder such as `.git/objects/4b`, a digest that needs no listing.
+    fn loose_objects_digest(&self, path: &Path, status: &Status) -> Option<Id> {
+        let is_loose = path.file_name()?.len() == 2 && path.parent()?.ends_with(".git/objects");
+        if !is_loose || racy(status, self.started) || self.options.until != u128::MAX {
+            return None;
+        }
+        let mut bytes = Vec::new();
+        stamp(status, &mut bytes);
+        Some(Id::of(&bytes))
     }
 }
 
-/// Changes with a commit, a checkout or a reset. The time of `.git` itself changes even with `git status`.
-fn git_trace(parent: BorrowedFd<'_>, git: &Status) -> Trace {
-    let log = disk::descend(parent, ".git/logs".as_ref()).and_then(|logs| Status::of(logs.as_fd(), "HEAD".as_ref()));
-    let (size, modified) = log.map_or((0, 0), |log| (log.size, log.modified));
-    Trace { folder: git.kind.is_dir(), size, modified }
+/// Whether an ignore pattern covers `path`, or a folder above it.
+fn is_covered(scope: Scope<'_>, path: &Path, folder: bool) -> bool {
+    scope.ignored || scope.ignores.is_some_and(|ignores| ignores.cover(path, folder))
 }
 
-/// What a snapshot says of an entry that could not be read: nothing if it is gone, else that it was skipped.
-pub(crate) fn unreadable(error: Errno, path: &Path, trace: Trace) -> Result<Option<Node>> {
+fn is_tracked(scope: Scope<'_>, path: &Path, folder: bool) -> bool {
+    scope.tracked.is_some_and(|tracked| tracked.covers(path, folder))
+}
+
+/// Whether an entry that could not be read exists. It is an error if the fault lies with this process or machine.
+pub(crate) fn is_still_there(error: Errno, path: &Path) -> Result<bool> {
     if disk::exhausted(error) {
         return Err(error).doing("read", path);
     }
-    Ok((error != Errno::NOENT).then_some(Node::Skipped(Reason::Unreadable, trace)))
+    Ok(error != Errno::NOENT)
 }
 
-/// Appends what changes whenever a file's content does.
-pub(crate) fn stamp(status: &Status, out: &mut Vec<u8>) {
-    for number in [status.mode.into(), status.size, status.inode, status.modified, status.changed] {
-        out.extend(number.to_le_bytes());
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn digest(entries: &[(OsString, Found)]) -> Id {
-    let mut bytes = Vec::with_capacity(entries.len() * 80);
-    for (name, found) in entries {
-        match found {
-            Found::Known(node) => node.encode(name, &mut bytes),
-            Found::Folder(mode, folder) => Node::Folder { mode: *mode, tree: folder.digest }.encode(name, &mut bytes),
-            Found::File(status) => {
-                encode_bytes(name.as_bytes(), &mut bytes);
-                bytes.push(b'f');
-                stamp(status, &mut bytes);
-            }
+    #[test]
+    fn a_file_changed_within_a_tick_of_the_scan_is_not_trusted() {
+        let kind = FileType::RegularFile;
+        let cases = [(9_990, true), (9_900, false), (8_000, true), (7_000, false), (60_001, true)];
+        for (millis, expected) in cases {
+            let status = Status { kind, mode: 0, size: 0, inode: 0, modified: 0, changed: millis * 1_000_000 };
+            assert_eq!(racy(&status, Duration::from_secs(10)), expected, "{millis}");
         }
     }
-    Id::of(&bytes)
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::str::FromStr;
 
-use crate::tree::Content;
+use crate::tree::{Chunk, Content};
 use crate::{Error, Result};
 
 /// The most objects in one call to a [`Store`].
@@ -55,40 +55,65 @@ pub trait Store: Send + Sync {
     /// The content of each of `ids`, in order, or `None` for one that is not stored.
     fn get(&self, ids: &[Id]) -> Result<Vec<Option<Vec<u8>>>>;
 
-    /// Stores every object. One that is already there is no error.
+    /// Stores every object, in place of any that has its id.
     fn put(&self, objects: Vec<(Id, Vec<u8>)>) -> Result<()>;
 }
 
-/// Passes each of `ids` to `each`, once its content is known to be what was written.
-pub(crate) fn fetch(store: &dyn Store, ids: &[Id], mut each: impl FnMut(Id, Vec<u8>) -> Result<()>) -> Result<()> {
+/// The error for an object that [`fetch`] gave as `None`.
+pub(crate) fn damaged(id: Id) -> Error {
+    Error::Damaged(format!("object {id} is missing, or does not match its hash"))
+}
+
+/// Passes each of `ids` to `each` with its content, or with `None` if that is missing or is not what was written.
+pub(crate) fn fetch(
+    store: &dyn Store,
+    ids: &[Id],
+    mut each: impl FnMut(Id, Option<Vec<u8>>) -> Result<()>,
+) -> Result<()> {
     for batch in ids.chunks(BATCH_OBJECTS) {
         let mut found = store.get(batch)?.into_iter();
         for &id in batch {
-            match found.next().flatten() {
-                Some(bytes) if Id::of(&bytes) == id => each(id, bytes)?,
-                Some(_) => return Err(Error::Damaged(format!("object {id} does not match its hash"))),
-                None => return Err(Error::Damaged(format!("object {id} is missing"))),
-            }
+            each(id, found.next().flatten().filter(|bytes| Id::of(bytes) == id))?;
         }
     }
     Ok(())
 }
 
+/// A whole file's bytes.
+pub(crate) fn read(store: &dyn Store, content: &Content) -> Result<Vec<u8>> {
+    let mut download = Download::new(store, [content].into_iter());
+    let mut bytes = Vec::new();
+    for chunk in &content.chunks {
+        bytes.extend(download.chunk(chunk.id)?);
+    }
+    Ok(bytes)
+}
+
+/// Stores a small file's bytes as one chunk.
+pub(crate) fn write(store: &dyn Store, bytes: Vec<u8>) -> Result<Content> {
+    let chunk = Chunk { id: Id::of(&bytes), size: bytes.len() as u32 };
+    store.put(vec![(chunk.id, bytes)])?;
+    Ok(Content { size: chunk.size.into(), chunks: vec![chunk] })
+}
+
 /// Gathers objects, and sends in the order given those that the store lacks.
 pub(crate) struct Upload<'a> {
     store: &'a dyn Store,
+    /// Whether to read back what the store says it has, so that a damaged object is stored afresh.
+    verify: bool,
     seen: HashSet<Id>,
     waiting: Vec<(Id, Vec<u8>)>,
     bytes: usize,
 }
 
 impl<'a> Upload<'a> {
-    pub fn new(store: &'a dyn Store) -> Self {
-        Self { store, seen: HashSet::new(), waiting: Vec::new(), bytes: 0 }
+    pub fn new(store: &'a dyn Store, verify: bool) -> Self {
+        Self { store, verify, seen: HashSet::new(), waiting: Vec::new(), bytes: 0 }
     }
 
-    pub fn add(&mut self, id: Id, bytes: Vec<u8>) -> Result<()> {
+    pub fn add(&mut self, id: Id, bytes: impl Into<Vec<u8>>) -> Result<()> {
         if self.seen.insert(id) {
+            let bytes = bytes.into();
             self.bytes += bytes.len();
             self.waiting.push((id, bytes));
         }
@@ -98,8 +123,14 @@ impl<'a> Upload<'a> {
     pub fn flush(&mut self) -> Result<()> {
         let mut objects = std::mem::take(&mut self.waiting);
         self.bytes = 0;
-        if !objects.is_empty() {
-            let ids: Vec<Id> = objects.iter().map(|(id, _)| *id).collect();
+        if objects.is_empty() {
+            return Ok(());
+        }
+        let ids: Vec<Id> = objects.iter().map(|(id, _)| *id).collect();
+        if self.verify {
+            let mut stored = self.store.get(&ids)?.into_iter();
+            objects.retain(|(_, bytes)| stored.next().flatten().as_ref() != Some(bytes));
+        } else {
             let mut present = self.store.has(&ids)?.into_iter();
             objects.retain(|_| present.next() != Some(true));
         }
@@ -110,23 +141,24 @@ impl<'a> Upload<'a> {
 /// Reads files' chunks a batch ahead of their use.
 pub(crate) struct Download<'a> {
     store: &'a dyn Store,
-    upcoming: std::vec::IntoIter<(Id, usize)>,
-    ready: HashMap<Id, Vec<u8>>,
+    upcoming: std::vec::IntoIter<Chunk>,
+    ready: HashMap<Id, Option<Vec<u8>>>,
 }
 
 impl<'a> Download<'a> {
     /// `contents` are the files that may be asked for, in that order. Any of them may be passed over.
     pub fn new<'c>(store: &'a dyn Store, contents: impl Iterator<Item = &'c Content>) -> Self {
-        let upcoming: Vec<_> = contents.flat_map(Content::sized_chunks).collect();
+        let upcoming: Vec<Chunk> = contents.flat_map(|content| &content.chunks).copied().collect();
         Self { store, upcoming: upcoming.into_iter(), ready: HashMap::new() }
     }
 
     pub fn chunk(&mut self, wanted: Id) -> Result<&[u8]> {
         if !self.ready.contains_key(&wanted) {
-            let (mut ids, mut bytes) = (vec![wanted], 0);
-            for (id, size) in self.upcoming.by_ref().skip_while(|(id, _)| *id != wanted) {
-                ids.push(id);
-                bytes += size;
+            let mut ids = vec![wanted];
+            let mut bytes = 0;
+            for chunk in self.upcoming.by_ref().skip_while(|chunk| chunk.id != wanted) {
+                ids.push(chunk.id);
+                bytes += chunk.size as usize;
                 if bytes >= BATCH_BYTES || ids.len() >= BATCH_OBJECTS {
                     break;
                 }
@@ -139,6 +171,6 @@ impl<'a> Download<'a> {
                 Ok(())
             })?;
         }
-        Ok(&self.ready[&wanted])
+        self.ready[&wanted].as_deref().ok_or_else(|| damaged(wanted))
     }
 }

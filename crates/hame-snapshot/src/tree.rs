@@ -5,27 +5,30 @@
 //!
 //! | Tag | Kind | Fields |
 //! |---|---|---|
-//! | `f` | file | mode, size, the id of each 4 MB chunk |
-//! | `t` | file with its time | modification time in nanoseconds since 1970, then as `f` |
-//! | `l` | link | target |
+//! | `F` | file | whether it is ignored (a byte), mode, time, inode, how many chunks, each one's size (32 bits) and id |
+//! | `L` | link | whether it is ignored (a byte), target |
 //! | `d` | folder | mode, the id of its tree |
-//! | `s` | skipped | reason (a byte), whether it is a folder (a byte), size, modification time |
+//! | `S` | skipped | reason (a byte), whether it is a folder (a byte), size, time, inode |
+//! | `f` | file, in version 1 | mode, size, the id of each 4 MB chunk |
+//! | `t` | file, in version 1 | time, then as `f` |
+//! | `l` | link, in version 1 | target |
+//! | `s` | skipped, in version 1 | as `S`, without the inode |
+//!
+//! A time is that of the last modification, in nanoseconds since 1970. A time or an inode of 0 is unknown.
 
-use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use crate::store::fetch;
-use crate::{Error, Id, Result, Store};
+use crate::{Error, Id, Result};
 
 const MAGIC: &[u8] = b"hame-tree";
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
+/// The size of version 1's chunks, which no later chunk exceeds.
+const FIXED_CHUNK: u64 = 4 << 20;
 
-/// Files are stored in pieces of this size, which bounds memory and lets a file that grows share its start.
-pub(crate) const CHUNK: u64 = 4 << 20;
-/// The most files, links and folders in a snapshot; ignored ones that it stores may number as many again.
+/// The most files, links and folders in a snapshot.
 pub(crate) const ENTRIES: u64 = 1_000_000;
 
 /// Why something is not in a snapshot.
@@ -36,9 +39,9 @@ pub enum Reason {
     Ignored = 0,
     /// It is hidden.
     Hidden = 1,
-    /// It is over the limit for one file.
+    /// It did not fit the budget.
     Oversized = 2,
-    /// It is a `.git` folder or file.
+    /// It is a `.git` folder or file, in a snapshot of version 1.
     Git = 3,
     /// It is a FIFO, a socket or a device.
     Special = 4,
@@ -50,10 +53,16 @@ pub enum Reason {
     Later = 7,
     /// It holds the value of a secret.
     Secret = 8,
+    /// It is an ignored folder that a tool makes again, such as `node_modules`.
+    Rebuilt = 9,
+    /// It is a folder with too many entries.
+    Crowded = 10,
+    /// What was stored of it is damaged, or has been dropped.
+    Lost = 11,
 }
 
 impl Reason {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 12] = [
         Self::Ignored,
         Self::Hidden,
         Self::Oversized,
@@ -63,6 +72,9 @@ impl Reason {
         Self::TooDeep,
         Self::Later,
         Self::Secret,
+        Self::Rebuilt,
+        Self::Crowded,
+        Self::Lost,
     ];
 }
 
@@ -78,6 +90,9 @@ impl fmt::Display for Reason {
             Self::TooDeep => "nested too deeply",
             Self::Later => "changed later",
             Self::Secret => "holds a secret",
+            Self::Rebuilt => "can be rebuilt",
+            Self::Crowded => "too many files",
+            Self::Lost => "its snapshot is damaged or was dropped",
         })
     }
 }
@@ -92,69 +107,108 @@ pub struct Skipped {
     pub reason: Reason,
 }
 
+/// A piece of a file, by reference.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Chunk {
+    pub id: Id,
+    pub size: u32,
+}
+
 /// A file's bytes, by reference.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Content {
     pub size: u64,
-    pub chunks: Vec<Id>,
+    pub chunks: Vec<Chunk>,
 }
 
 impl Content {
-    pub fn sized_chunks(&self) -> impl Iterator<Item = (Id, usize)> {
-        self.chunks.iter().zip(0..).map(|(id, index)| (*id, (self.size - index * CHUNK).min(CHUNK) as usize))
+    pub fn push(&mut self, chunk: Chunk) {
+        self.size += u64::from(chunk.size);
+        self.chunks.push(chunk);
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        out.extend(self.size.to_le_bytes());
-        self.chunks.iter().for_each(|id| out.extend(id.0));
+        encode_number(self.chunks.len() as u64, out);
+        for chunk in &self.chunks {
+            out.extend_from_slice(&chunk.size.to_le_bytes());
+            out.extend_from_slice(&chunk.id.0);
+        }
     }
 }
 
-/// Enough about something that is skipped to tell whether it changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Enough about something that is skipped to tell whether it changed, and where it was moved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Trace {
     pub folder: bool,
     pub size: u64,
     pub modified: u64,
+    pub inode: u64,
+}
+
+impl Trace {
+    /// The inode does not count, since a copy of the workspace has others.
+    pub fn matches(&self, other: &Self) -> bool {
+        (self.folder, self.size, self.modified) == (other.folder, other.size, other.modified)
+    }
 }
 
 /// One entry of a folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Node {
-    File { mode: u32, content: Content, modified: Option<u64> },
-    Link(OsString),
+    File { mode: u32, content: Content, modified: u64, inode: u64, ignored: bool },
+    Link { target: OsString, ignored: bool },
     Folder { mode: u32, tree: Id },
     Skipped(Reason, Trace),
 }
 
 impl Node {
+    /// A folder to make where no snapshot says how it was.
+    pub const NEW_FOLDER: Self = Self::Folder { mode: 0o755, tree: Id([0; 32]) };
+
     pub fn content(&self) -> Option<&Content> {
         if let Self::File { content, .. } = self { Some(content) } else { None }
+    }
+
+    pub fn tree(&self) -> Option<Id> {
+        if let Self::Folder { tree, .. } = self { Some(*tree) } else { None }
+    }
+
+    /// What tells a file, or something skipped, from others without reading it.
+    pub fn trace(&self) -> Option<Trace> {
+        match *self {
+            Self::File { ref content, modified, inode, .. } => {
+                Some(Trace { folder: false, size: content.size, modified, inode })
+            }
+            Self::Skipped(_, trace) => Some(trace),
+            Self::Link { .. } | Self::Folder { .. } => None,
+        }
     }
 
     /// Appends this entry to a tree.
     pub fn encode(&self, name: &OsStr, out: &mut Vec<u8>) {
         encode_bytes(name.as_bytes(), out);
         match self {
-            Self::File { mode, content, modified } => {
-                out.push(if modified.is_some() { b't' } else { b'f' });
-                out.extend(modified.iter().flat_map(|time| time.to_le_bytes()));
-                out.extend(u64::from(*mode).to_le_bytes());
+            Self::File { mode, content, modified, inode, ignored } => {
+                out.extend_from_slice(&[b'F', (*ignored).into()]);
+                for number in [u64::from(*mode), *modified, *inode] {
+                    encode_number(number, out);
+                }
                 content.encode(out);
             }
-            Self::Link(target) => {
-                out.push(b'l');
+            Self::Link { target, ignored } => {
+                out.extend_from_slice(&[b'L', (*ignored).into()]);
                 encode_bytes(target.as_bytes(), out);
             }
             Self::Folder { mode, tree } => {
                 out.push(b'd');
-                out.extend(u64::from(*mode).to_le_bytes());
-                out.extend(tree.0);
+                encode_number((*mode).into(), out);
+                out.extend_from_slice(&tree.0);
             }
             Self::Skipped(reason, trace) => {
-                out.extend([b's', *reason as u8, trace.folder.into()]);
-                out.extend(trace.size.to_le_bytes());
-                out.extend(trace.modified.to_le_bytes());
+                out.extend_from_slice(&[b'S', *reason as u8, trace.folder.into()]);
+                for number in [trace.size, trace.modified, trace.inode] {
+                    encode_number(number, out);
+                }
             }
         }
     }
@@ -165,9 +219,13 @@ pub(crate) fn start() -> Vec<u8> {
     [MAGIC, &[VERSION]].concat()
 }
 
+pub(crate) fn encode_number(number: u64, out: &mut Vec<u8>) {
+    out.extend_from_slice(&number.to_le_bytes());
+}
+
 pub(crate) fn encode_bytes(bytes: &[u8], out: &mut Vec<u8>) {
-    out.extend((bytes.len() as u64).to_le_bytes());
-    out.extend(bytes);
+    encode_number(bytes.len() as u64, out);
+    out.extend_from_slice(bytes);
 }
 
 /// Takes values off the front of stored bytes.
@@ -186,93 +244,92 @@ impl<'a> Reader<'a> {
         self.array().map(Id)
     }
 
-    pub fn content(&mut self) -> Option<Content> {
-        let size = self.number()?;
-        Some(Content { size, chunks: (0..size.div_ceil(CHUNK)).map(|_| self.id()).collect::<Option<_>>()? })
+    pub fn bytes(&mut self) -> Option<&'a [u8]> {
+        let length = usize::try_from(self.number()?).ok()?;
+        self.0.split_off(..length)
     }
 
-    fn text(&mut self) -> Option<&'a OsStr> {
-        let length = usize::try_from(self.number()?).ok()?;
-        self.0.split_off(..length).map(OsStr::from_bytes)
+    pub fn content(&mut self) -> Option<Content> {
+        let mut content = Content::default();
+        for _ in 0..self.number()? {
+            let size = self.array().map(u32::from_le_bytes).filter(|size| u64::from(*size) <= FIXED_CHUNK)?;
+            content.push(Chunk { id: self.id()?, size });
+        }
+        Some(content)
+    }
+
+    fn fixed_content(&mut self) -> Option<Content> {
+        let size = self.number()?;
+        let mut content = Content::default();
+        while content.size < size {
+            content.push(Chunk { id: self.id()?, size: (size - content.size).min(FIXED_CHUNK) as u32 });
+        }
+        Some(content)
+    }
+
+    fn flag(&mut self) -> Option<bool> {
+        self.array().map(|[byte]| byte != 0)
+    }
+
+    fn text(&mut self) -> Option<OsString> {
+        self.bytes().map(|bytes| OsStr::from_bytes(bytes).to_owned())
     }
 
     fn entry(&mut self) -> Option<(OsString, Node)> {
         let name = self.text()?;
         // A store may be shared, so a name in it is not trusted to stay inside the folder.
-        if matches!(name.as_bytes(), b"" | b"." | b"..") || name.as_bytes().iter().any(|byte| b"/\0".contains(byte)) {
+        if matches!(name.as_bytes(), b"" | b"." | b"..") || memchr::memchr2(b'/', 0, name.as_bytes()).is_some() {
             return None;
         }
         let node = match self.array()? {
-            [tag @ (b'f' | b't')] => {
-                let modified = if tag == b't' { Some(self.number()?) } else { None };
-                Node::File { modified, mode: self.number()? as u32 & 0o777, content: self.content()? }
-            }
-            [b'l'] => Node::Link(self.text()?.to_owned()),
+            [b'F'] => Node::File {
+                ignored: self.flag()?,
+                mode: self.number()? as u32 & 0o777,
+                modified: self.number()?,
+                inode: self.number()?,
+                content: self.content()?,
+            },
+            [tag @ (b'f' | b't')] => Node::File {
+                modified: if tag == b't' { self.number()? } else { 0 },
+                mode: self.number()? as u32 & 0o777,
+                content: self.fixed_content()?,
+                inode: 0,
+                ignored: false,
+            },
+            [b'L'] => Node::Link { ignored: self.flag()?, target: self.text()? },
+            [b'l'] => Node::Link { ignored: false, target: self.text()? },
             [b'd'] => Node::Folder { mode: self.number()? as u32 & 0o7777, tree: self.id()? },
-            [b's'] => {
-                let [reason, folder] = self.array()?;
-                let trace = Trace { folder: folder != 0, size: self.number()?, modified: self.number()? };
+            [tag @ (b'S' | b's')] => {
+                let [reason] = self.array()?;
+                let trace = Trace {
+                    folder: self.flag()?,
+                    size: self.number()?,
+                    modified: self.number()?,
+                    inode: if tag == b'S' { self.number()? } else { 0 },
+                };
                 Node::Skipped(*Reason::ALL.get(usize::from(reason))?, trace)
             }
             _ => return None,
         };
-        Some((name.to_owned(), node))
+        Some((name, node))
     }
 }
 
-pub(crate) fn decode(id: Id, bytes: &[u8]) -> Result<Vec<(OsString, Node)>> {
+/// A folder's entries, in the order of their names.
+pub(crate) type Entries = Vec<(OsString, Node)>;
+
+pub(crate) fn decode(id: Id, bytes: &[u8]) -> Result<Entries> {
     let damaged = || Error::Damaged(format!("object {id} is not a folder's listing"));
     let mut reader = Reader(bytes.strip_prefix(MAGIC).ok_or_else(damaged)?);
     if reader.array::<1>().ok_or_else(damaged)?[0] > VERSION {
         return Err(Error::Newer(format!("snapshot {id}")));
     }
-    let mut entries: Vec<(OsString, Node)> = Vec::new();
+    let mut entries = Entries::new();
     while !reader.0.is_empty() {
         let entry = reader.entry().filter(|(name, _)| entries.last().is_none_or(|(last, _)| last < name));
         entries.push(entry.ok_or_else(damaged)?);
     }
     Ok(entries)
-}
-
-/// Everything in a snapshot by its path, so that a folder comes just before what it holds.
-pub(crate) type Listing = BTreeMap<PathBuf, Node>;
-
-/// Reads a snapshot's trees, with one round trip for each level.
-pub(crate) fn list(store: &dyn Store, snapshot: Id) -> Result<Listing> {
-    let mut all = Vec::new();
-    let mut level = HashMap::from([(snapshot, vec![PathBuf::new()])]);
-    while !level.is_empty() {
-        let mut next: HashMap<Id, Vec<PathBuf>> = HashMap::new();
-        fetch(store, &level.keys().copied().collect::<Vec<_>>(), |id, bytes| {
-            for (name, node) in decode(id, &bytes)? {
-                for path in level[&id].iter().map(|folder| folder.join(&name)) {
-                    if let Node::Folder { tree, .. } = node {
-                        next.entry(tree).or_default().push(path.clone());
-                    }
-                    all.push((path, node.clone()));
-                }
-                if all.len() as u64 > 2 * ENTRIES {
-                    return Err(Error::Damaged(format!("snapshot {snapshot} lists more files than one can hold")));
-                }
-            }
-            Ok(())
-        })?;
-        level = next;
-    }
-    Ok(all.into_iter().collect())
-}
-
-/// What `snapshot` names and does not hold, in the order of paths.
-pub fn skipped(store: &dyn Store, snapshot: Id) -> Result<Vec<Skipped>> {
-    Ok(skipped_in(&list(store, snapshot)?))
-}
-
-pub(crate) fn skipped_in(listing: &Listing) -> Vec<Skipped> {
-    let skipped = listing.iter().filter_map(|(path, node)| match node {
-        Node::Skipped(reason, _) => Some(Skipped { path: path.clone(), reason: *reason }),
-        _ => None,
-    });
-    skipped.collect()
 }
 
 #[cfg(test)]
@@ -281,10 +338,10 @@ mod tests {
 
     fn tree_of(name: &str) -> Vec<u8> {
         let mut bytes = start();
-        let content = Content { size: CHUNK + 1, chunks: vec![Id::of(b"a"), Id::of(b"b")] };
-        Node::File { mode: 0o644, content, modified: None }.encode(name.as_ref(), &mut bytes);
-        Node::Link("target".into()).encode("y".as_ref(), &mut bytes);
-        Node::Skipped(Reason::Git, Trace { folder: true, size: 0, modified: 1 }).encode("z".as_ref(), &mut bytes);
+        let content = Content { size: 2, chunks: [b"a", b"b"].map(|it| Chunk { id: Id::of(it), size: 1 }).into() };
+        Node::File { mode: 0o644, content, modified: 3, inode: 4, ignored: true }.encode(name.as_ref(), &mut bytes);
+        Node::Link { target: "target".into(), ignored: false }.encode("y".as_ref(), &mut bytes);
+        Node::Skipped(Reason::Rebuilt, Trace::default()).encode("z".as_ref(), &mut bytes);
         bytes
     }
 
@@ -297,9 +354,9 @@ mod tests {
     }
 
     #[test]
-    fn a_file_with_its_time_keeps_its_stored_form() {
+    fn a_file_of_version_1_keeps_its_time() {
         let bytes = b"hame-tree\x01\x01\0\0\0\0\0\0\0at\x07\0\0\0\0\0\0\0\xa4\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
-        let file = Node::File { mode: 0o644, content: Content::default(), modified: Some(7) };
+        let file = Node::File { mode: 0o644, content: Content::default(), modified: 7, inode: 0, ignored: false };
         assert_eq!(decode(Id::of(b""), bytes).unwrap(), [("a".into(), file)]);
     }
 

@@ -88,12 +88,7 @@ fn files_and_rewind_name_what_they_leave_and_need_no_config() {
     assert_eq!((world.read("copy/notes"), world.read("copy/.env")), ("agent\n".into(), String::new()));
     world.hame(&["files", "s", "copy"]).exits(2).says("not empty");
 
-    world
-        .hame(&["rewind", "s"])
-        .exits(0)
-        .says("changed them:\n  notes")
-        .says("debug.log (ignored)")
-        .says(r"odd\x1b[2J");
+    world.hame(&["rewind", "s"]).exits(0).says("changed them:\n  notes").says("debug.log").says(r"odd\x1b[2J");
     assert_eq!((world.read("workspace/made"), world.read("workspace/notes")), (String::new(), "mine".into()));
     world.hame(&["rewind", "s"]).exits(1).says("no turn");
 }

@@ -1,6 +1,9 @@
 //! Tests of snapshots on real folders.
 
+mod git;
 mod local;
+mod nothing_lost;
+mod patches;
 mod random;
 mod taking;
 mod undoing;

@@ -7,15 +7,15 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use fastrand::Rng;
-use hame_snapshot::{Report, undo};
+use hame_snapshot::Report;
 
-use crate::world::{Watched, World, picture};
+use crate::world::{World, picture};
 
 /// Few names, so that changes often meet. Only Linux takes a name that is not UTF-8.
 const NAMES: [&[u8]; 5] =
     [b"a", b"a.b", b".dot", b"new\nline *", if cfg!(target_os = "linux") { b"\xff\xfe" } else { b"e" }];
 
-fn change(root: &Path, random: &mut Rng, times: usize) {
+pub fn change(root: &Path, random: &mut Rng, times: usize) {
     for _ in 0..times {
         let name = |random: &mut Rng| OsStr::from_bytes(NAMES[random.usize(..NAMES.len())]);
         let mut path = root.join(name(random));
@@ -64,8 +64,6 @@ fn undoing_turn_after_turn_restores_each_state_exactly() {
             turns.push((start, spans));
         }
         for (start, spans) in turns.into_iter().rev() {
-            // A store that fails part of the way stands in for a crash.
-            let _ = undo(&Watched::new(&world.store, random.usize(..16)), &world.work, &spans);
             let report = world.undo(&spans);
             assert_eq!(picture(&world.work), start, "seed {seed}");
             assert!(report.kept.is_empty() && report.unrestored.is_empty(), "seed {seed}: {report:?}");

@@ -1,6 +1,8 @@
 //! What undoing spans touches and what it leaves.
 
-use hame_snapshot::{Options, Reason, undo};
+use std::time::SystemTime;
+
+use hame_snapshot::{Options, Reason};
 
 use crate::world::{World, names, picture};
 
@@ -22,7 +24,7 @@ fn what_the_user_changed_between_spans_survives() {
     let first = world.span("echo 1 | tee first both ours > /dev/null");
     world.sh("echo user | tee first both theirs > /dev/null");
     let second = world.span("echo 2 | tee both ours > /dev/null");
-    assert_eq!(names(&world.undo(&[first, second]).kept), ["both", "first"]);
+    assert_eq!(names(&world.undo(&[first, second]).kept), ["both", "first", "theirs"]);
     assert_eq!(["first", "both", "theirs", "ours"].map(|path| world.read(path)), ["user\n", "user\n", "user\n", "0\n"]);
 }
 
@@ -30,11 +32,11 @@ fn what_the_user_changed_between_spans_survives() {
 fn what_changed_after_a_crash_is_the_users() {
     let world = World::new("echo 0 | tee ours theirs > /dev/null");
     let before = world.take();
-    world.sh("echo 1 | tee ours theirs made > /dev/null");
-    let death = std::time::SystemTime::now();
-    world.sh("sleep 0.05; echo user | tee theirs new > /dev/null");
+    world.sh("echo 1 | tee ours theirs made > /dev/null; mkdir ../photos; touch ../photos/a");
+    let death = SystemTime::now();
+    world.sh("sleep 0.05; mv ../photos .; echo user | tee theirs new > /dev/null");
     let report = world.undo(&[(before, world.take_with(&Options::new().until(death)))]);
-    assert_eq!((names(&report.kept), names(&report.restored)), (vec!["new", "theirs"], vec!["made", "ours"]));
+    assert_eq!((names(&report.kept), names(&report.restored)), (vec!["new", "photos", "theirs"], vec!["made", "ours"]));
     assert_eq!(["ours", "theirs", "new"].map(|path| world.read(path)), ["0\n", "user\n", "user\n"]);
 }
 
@@ -48,29 +50,64 @@ fn a_file_that_a_turn_unignored_is_not_one_that_it_made() {
 
 #[test]
 fn changes_to_what_is_skipped_are_named_and_left() {
-    let world =
-        World::new(r"printf '*.log\nbuild\n' > .gitignore; mkdir -p build/deep; touch gone.log old.log same.log");
-    let report = world.undo(&[world.span("rm gone.log; echo 2 > old.log; mkdir d; touch d/new.log d/a build/deep/x")]);
-    assert_eq!(names(report.unrestored.iter().map(|each| &each.path)), ["d/new.log", "gone.log", "old.log"]);
-    assert!(report.unrestored.iter().all(|each| each.reason == Reason::Ignored));
-    assert_eq!((names(&report.restored), names(&report.unwatched)), (vec!["d/a"], vec!["build"]));
-    assert_eq!((world.read("old.log"), world.read("d/new.log")), ("2\n".into(), String::new()));
+    let world = World::new("echo node_modules > .gitignore; mkdir -p a/node_modules b/node_modules/deep");
+    let report =
+        world.undo(&[world.span("rmdir a/node_modules; mkdir -p c/node_modules; touch b/node_modules/deep/x")]);
+    assert_eq!(names(report.unrestored.iter().map(|each| &each.path)), ["a/node_modules", "c/node_modules"]);
+    assert!(report.unrestored.iter().all(|each| each.reason == Reason::Rebuilt));
+    assert_eq!(names(&report.unwatched), ["b/node_modules"]);
+    world.sh("test -d c/node_modules; test -f b/node_modules/deep/x");
 }
 
 #[test]
-fn a_commit_is_named_and_a_mere_look_at_the_repository_is_not() {
-    let world = World::new("mkdir -p .git/logs; echo first > .git/logs/HEAD");
-    assert_eq!(world.undo(&[world.span("touch .git/index")]).unrestored, []);
-    assert_eq!(world.undo(&[world.span("echo second >> .git/logs/HEAD")]).unrestored[0].reason, Reason::Git);
+fn what_no_snapshot_holds_is_moved_back() {
+    let world = World::new(
+        "echo node_modules > .gitignore; mkdir -p app/node_modules/x; head -c 500 /dev/urandom > app/large; echo 1 > a",
+    );
+    let options = Options::new().budget(100);
+    for script in ["mv app web", "mv app/large a", "mv app/large b; echo new > app/large"] {
+        let (start, before) = (picture(&world.work), world.take_with(&options));
+        world.sh(script);
+        let end = picture(&world.work);
+        let (report, span) = world.undo_with(&[(before, world.take_with(&options))], None, &options);
+        assert_eq!(picture(&world.work), start, "{script}: {report:?}");
+        let (report, span) = world.undo_with(&[span], None, &options);
+        assert_eq!(picture(&world.work), end, "{script}: {report:?}");
+        world.undo_with(&[span], None, &options);
+    }
 }
 
 #[test]
-fn a_file_that_grew_past_the_limit_is_put_back() {
-    let (world, options) = (World::new("echo small > file"), Options::new().file_bytes(100));
+fn a_file_that_was_moved_in_from_elsewhere_stays() {
+    let world = World::new("echo 1 | tee old moved > /dev/null; echo only > ../a; echo copy > ../b; sleep 0.05");
+    let since = Some(SystemTime::now());
+    let span = world.span("mv ../a new; mv ../b old; mv moved edited; echo 2 >> edited; echo made > made");
+    let (report, _) = world.undo_with(&[span], since, &Options::new());
+    assert_eq!((names(&report.kept), names(&report.set_aside)), (vec!["new"], vec!["old.rewound"]));
+    assert_eq!(world.output("grep . *"), "moved:1\nnew:only\nold:1\nold.rewound:copy\n");
+}
+
+#[test]
+fn a_file_that_grew_past_the_budget_is_set_aside() {
+    let (world, options) = (World::new("echo small > file"), Options::new().budget(100));
     let before = world.take_with(&options);
     world.sh("head -c 500 /dev/zero >> file");
-    world.undo(&[(before, world.take_with(&options))]);
-    assert_eq!(world.read("file"), "small\n");
+    let grown = picture(&world.work);
+    let (report, span) = world.undo_with(&[(before, world.take_with(&options))], None, &options);
+    assert_eq!((world.read("file"), names(&report.set_aside)), ("small\n".into(), vec!["file.rewound"]));
+    world.undo_with(&[span], None, &options);
+    assert_eq!(picture(&world.work), grown);
+}
+
+#[test]
+fn taking_back_an_undo_leaves_what_the_user_has_done_since() {
+    let world = World::new("echo 0 | tee a b c > /dev/null");
+    let span = world.span("echo 1 | tee a b c made > /dev/null");
+    world.sh("echo 0 > c");
+    let (_, span) = world.undo_with(&[span], None, &Options::new());
+    world.sh("echo user > b");
+    assert_eq!(names(&world.undo(&[span]).kept), ["b"]);
+    assert_eq!(world.output("cat a b c made"), "1\nuser\n0\n1\n");
 }
 
 #[test]
@@ -92,17 +129,11 @@ fn read_only_folders_are_no_obstacle() {
 }
 
 #[test]
-fn a_damaged_object_never_replaces_a_file() {
-    let world = World::new("echo precious-content > file");
-    let span = world.span("echo 2 > file");
-    let World { top, work, store } = world;
-    drop(store);
-    let path = top.path().join("store/objects.db");
-    let mut bytes = std::fs::read(&path).unwrap();
-    let at = bytes.windows(8).position(|window| window == b"precious").unwrap();
-    bytes[at] = b'P';
-    std::fs::write(&path, bytes).unwrap();
-    let (store, expected) = (hame_snapshot::LocalStore::open(top.path().join("store")).unwrap(), picture(&work));
-    assert!(undo(&store, &work, &[span]).unwrap_err().to_string().contains("damaged"));
-    assert_eq!(picture(&work), expected);
+fn damage_costs_only_what_has_no_other_copy() {
+    let world = World::new("echo precious > a; echo precious too > b; echo 1 > c; mkdir d; touch d/precious-name");
+    let span = world.span("echo 2 | tee a c d/new > /dev/null; mv b moved; sleep 0.1");
+    let world = world.damage(b"precious");
+    let report = world.undo(&[span]);
+    assert_eq!(names(report.unrestored.iter().map(|each| &each.path)), ["a", "d"]);
+    assert_eq!(world.output("cat a b c; ls"), "2\nprecious too\n1\na\nb\nc\nd\n");
 }

@@ -6,8 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::SystemTime;
 
-use hame_snapshot::{Error, Id, LocalStore, Options, Report, Result, Store};
+use hame_snapshot::{Id, LocalStore, Options, Report, Result, Span, Store, Undo};
 use tempfile::TempDir;
 
 pub struct World {
@@ -28,7 +29,24 @@ impl World {
     }
 
     pub fn sh(&self, script: &str) {
-        assert!(Command::new("sh").args(["-ec", script]).current_dir(&self.work).status().unwrap().success());
+        self.output(script);
+    }
+
+    pub fn output(&self, script: &str) -> String {
+        let output = self.shell(script).output().unwrap();
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into()
+    }
+
+    /// A shell in the workspace, whose git knows nothing of the user's settings.
+    pub fn shell(&self, script: &str) -> Command {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", script]).current_dir(&self.work);
+        shell.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_TEMPLATE_DIR", "");
+        for role in ["AUTHOR", "COMMITTER"] {
+            shell.env(format!("GIT_{role}_NAME"), "test").env(format!("GIT_{role}_EMAIL"), "test@example.com");
+        }
+        shell
     }
 
     pub fn take(&self) -> Id {
@@ -36,7 +54,7 @@ impl World {
     }
 
     pub fn take_with(&self, options: &Options) -> Id {
-        self.store.take("test", &self.work, options).unwrap()
+        self.store.snapshot("test", &self.work, options).unwrap().id
     }
 
     pub fn span(&self, script: &str) -> (Id, Id) {
@@ -46,7 +64,35 @@ impl World {
     }
 
     pub fn undo(&self, spans: &[(Id, Id)]) -> Report {
-        hame_snapshot::undo(&self.store, &self.work, spans).unwrap()
+        self.undo_with(spans, None, &Options::new()).0
+    }
+
+    /// Also gives the span that takes the undo back.
+    pub fn undo_with(&self, spans: &[Span], since: Option<SystemTime>, options: &Options) -> (Report, Span) {
+        let undo = Undo { spans: spans.into(), since, start: self.take_with(options) };
+        self.store.undo("test", &self.work, options, &undo).unwrap()
+    }
+
+    /// Changes a byte in each copy of `text` that the store holds.
+    pub fn damage(self, text: &[u8]) -> Self {
+        let Self { top, work, store } = self;
+        drop(store);
+        let folder = top.path().join("store");
+        let mut copies = 0;
+        for (path, (_, mut bytes)) in picture(&folder) {
+            while let Some(at) = bytes.windows(text.len()).position(|window| window == text) {
+                bytes[at] ^= 1;
+                fs::write(folder.join(&path), &bytes).unwrap();
+                copies += 1;
+            }
+        }
+        assert!(copies > 0);
+        Self { store: LocalStore::open(folder).unwrap(), top, work }
+    }
+
+    pub fn store_size(&self) -> usize {
+        let files = picture(&self.top.path().join("store"));
+        files.values().map(|(_, bytes)| bytes.len()).sum()
     }
 
     pub fn read(&self, path: &str) -> String {
@@ -92,35 +138,37 @@ pub fn names<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<&'a str> {
     paths.into_iter().map(|path| path.to_str().unwrap()).collect()
 }
 
-/// A store that counts its calls and the objects offered to it, and fails every call from the `fail_from`th.
+/// A store that counts its calls and the objects offered to it.
 pub struct Watched<'a> {
     store: &'a LocalStore,
-    fail_from: usize,
     pub calls: AtomicUsize,
     pub offered: AtomicUsize,
 }
 
 impl<'a> Watched<'a> {
-    pub fn new(store: &'a LocalStore, fail_from: usize) -> Self {
-        Self { store, fail_from, calls: AtomicUsize::new(0), offered: AtomicUsize::new(0) }
+    pub fn new(store: &'a LocalStore) -> Self {
+        Self { store, calls: AtomicUsize::new(0), offered: AtomicUsize::new(0) }
     }
 
-    fn call(&self) -> Result<()> {
-        if self.calls.fetch_add(1, Relaxed) < self.fail_from { Ok(()) } else { Err(Error::Store("down".into())) }
+    fn call(&self) {
+        self.calls.fetch_add(1, Relaxed);
     }
 }
 
 impl Store for Watched<'_> {
     fn has(&self, ids: &[Id]) -> Result<Vec<bool>> {
         self.offered.fetch_add(ids.len(), Relaxed);
-        self.call().and_then(|()| self.store.has(ids))
+        self.call();
+        self.store.has(ids)
     }
 
     fn get(&self, ids: &[Id]) -> Result<Vec<Option<Vec<u8>>>> {
-        self.call().and_then(|()| self.store.get(ids))
+        self.call();
+        self.store.get(ids)
     }
 
     fn put(&self, objects: Vec<(Id, Vec<u8>)>) -> Result<()> {
-        self.call().and_then(|()| self.store.put(objects))
+        self.call();
+        self.store.put(objects)
     }
 }

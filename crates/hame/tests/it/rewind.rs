@@ -116,7 +116,7 @@ async fn what_the_user_did_while_a_call_waited_is_theirs() {
     desk.write("b", "user");
     desk.write("c", "user");
     assert_eq!(desk.session.decide(None, Decision::approve()).await.unwrap().status, Status::Waiting);
-    assert_eq!(names(&desk.session.rewind().await.unwrap().kept), ["b"]);
+    assert_eq!(names(&desk.session.rewind().await.unwrap().kept), ["b", "c"]);
     assert_eq!(["a", "b", "c"].map(|name| desk.read(name)), [None, Some("user".into()), Some("user".into())]);
     assert!(desk.session.pending().await.unwrap().is_empty());
 }
@@ -185,7 +185,7 @@ async fn a_store_in_memory_takes_back_the_words_and_admits_that_the_files_stay()
 }
 
 #[tokio::test]
-async fn a_file_that_holds_a_known_secret_is_in_no_snapshot_and_setup_runs_once_in_a_session() {
+async fn a_local_snapshot_holds_a_file_with_a_secret_and_setup_runs_once_in_a_session() {
     let top = TempDir::new().unwrap();
     let (work, copy) = (top.path().join("work"), top.path().join("copy"));
     fs::create_dir(&work).unwrap();
@@ -199,6 +199,6 @@ async fn a_file_that_holds_a_known_secret_is_in_no_snapshot_and_setup_runs_once_
         agent.session().id("s").open().await.unwrap().run("go").await.unwrap();
     }
     let skipped = agent.session().id("s").open().await.unwrap().write_files(&copy).await.unwrap();
-    assert_eq!((skipped[0].reason.as_str(), copy.join(".env").exists()), ("holds a secret", false));
+    assert_eq!((skipped, copy.join(".env").exists()), (vec![], true));
     assert_eq!(fs::read_to_string(copy.join("log")).unwrap(), "ran\n");
 }
