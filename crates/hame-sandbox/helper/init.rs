@@ -10,7 +10,7 @@ use crate::plan::Plan;
 use crate::sys::{self, doing};
 use crate::watchdog::Watchdog;
 use crate::wire::{self, Message, reply};
-use crate::{mounts, restrict, worker};
+use crate::{mounts, processes, restrict, worker};
 
 /// What the host sends first.
 pub struct Orders {
@@ -57,7 +57,7 @@ fn set_up(plan: &Plan, namespaces: bool) -> io::Result<Vec<OwnedFd>> {
         mounts::finish()?;
     }
     sys::prctl(sys::PR_SET_CHILD_SUBREAPER, 1)?;
-    restrict::apply(plan)?;
+    restrict::apply(&plan.landlock, &plan.seccomp)?;
     for (name, value) in &plan.variables {
         // SAFETY: the helper has one thread.
         unsafe { std::env::set_var(name, value) };
@@ -88,8 +88,13 @@ fn serve(orders: Orders) -> io::Result<()> {
         }
         let Ok(mut request) = wire::receive(&orders.host) else { return Ok(()) };
         let Ok(conversation) = request.descriptor().map(UnixStream::from) else { continue };
-        if request.number()? == wire::request::COUNT {
-            let _ = wire::send(&conversation, Message::new(reply::DONE).number(watchdog.commands().len() as u64), &[]);
+        let number = match request.number()? {
+            wire::request::COUNT => Some(watchdog.commands().len() as u64),
+            wire::request::ACTIVITY => Some(processes::activity(&watchdog.commands())),
+            _ => None,
+        };
+        if let Some(number) = number {
+            let _ = wire::send(&conversation, Message::new(reply::DONE).number(number), &[]);
             continue;
         }
         match sys::fork().or_else(|_| watchdog.make_room(&orders.events).and_then(|()| sys::fork())) {

@@ -4,16 +4,18 @@
 
 use std::fs;
 use std::io;
+use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::time::Duration;
 
 use crate::init::{self, Orders};
 use crate::plan::{self, Step};
-use crate::sys::{self, call, doing};
+use crate::sys::{self, doing};
 use crate::wire::{self, Message, reply};
-use crate::{mounts, processes};
+use crate::{call, mounts, processes, supervisor};
 
 pub fn run(host: UnixStream, mode: &str) -> io::Result<()> {
     let namespaces = mode != plan::LANDLOCK;
@@ -24,14 +26,20 @@ pub fn run(host: UnixStream, mode: &str) -> io::Result<()> {
     }
     sys::prctl(sys::PR_SET_CHILD_SUBREAPER, 1)?;
     let (init_ended, init_alive) = io::pipe()?;
-    let Some(init) = sys::fork()? else {
-        drop((requests, init_ended));
+    let (to_supervisor, to_keeper) = UnixStream::pair()?;
+    let Some(child) = sys::fork()? else {
+        drop((requests, init_ended, to_supervisor));
         sys::prctl(sys::PR_SET_PDEATHSIG, sys::SIGKILL as usize)?;
-        return init::run(Orders { _alive: Some(init_alive), ..orders }, namespaces);
+        let mut orders = Orders { _alive: Some(init_alive), ..orders };
+        if let Some(supervision) = orders.plan.supervision.take() {
+            return supervisor::run(orders, supervision, to_keeper);
+        }
+        drop(to_keeper);
+        return init::run(orders, namespaces);
     };
     // `events` stays open until this process exits, which tells the host that everything inside has ended.
     let Orders { host, plan, events: _events, host_process, .. } = orders;
-    drop((host, init_alive));
+    drop((host, init_alive, to_keeper));
 
     loop {
         let watched = [Some(requests.as_fd()), Some(init_ended.as_fd()), host_process.as_ref().map(AsFd::as_fd)];
@@ -45,8 +53,13 @@ pub fn run(host: UnixStream, mode: &str) -> io::Result<()> {
             _ => break,
         }
     }
+    if plan.supervision.is_some() {
+        // It removes the shared memory that commands left, and exits.
+        let _ = to_supervisor.shutdown(Shutdown::Write);
+        sys::readable([Some(to_supervisor.as_fd())], Some(Duration::from_secs(1)));
+    }
     // The kernel empties a PID namespace when its init dies.
-    sys::kill(init, sys::SIGKILL);
+    sys::kill(child, sys::SIGKILL);
     if !namespaces {
         processes::kill_descendants();
     }

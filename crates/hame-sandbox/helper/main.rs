@@ -1,16 +1,21 @@
 //! The program that sets a sandbox up and then serves it. `build.rs` compiles it and the library embeds it.
 //!
 //! ```text
-//! hame ── keeper              holds the namespaces' capabilities, and ends everything when hame ends
-//!          └─ init            gives up every privilege, once; enforces the limits
-//!              └─ worker      runs one command or file request at a time
-//!                  └─ command
+//! hame
+//!   └─ keeper                holds the namespaces' capabilities, and ends everything when hame ends
+//!       └─ supervisor        only without namespaces: judges the calls that Landlock cannot
+//!           └─ init          gives up every privilege, once; enforces the limits
+//!               └─ worker    runs one command or file request at a time
+//!                   └─ command
 //! ```
 //!
-//! Every one of these has a single thread, so forking is safe. In a container, the engine takes the keeper's place.
+//! Each of these has a single thread whenever it forks, so forking is safe. In a container,
+//! the engine takes the keeper's place.
 
 #![cfg(any(not(test), helper))]
 
+#[allow(dead_code, reason = "the library uses the rest")]
+mod call;
 #[path = "../src/files.rs"]
 mod files;
 mod init;
@@ -20,6 +25,7 @@ mod mounts;
 mod plan;
 mod processes;
 mod restrict;
+mod supervisor;
 mod sys;
 mod watchdog;
 #[allow(dead_code, reason = "the library uses the other half")]

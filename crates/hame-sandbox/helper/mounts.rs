@@ -8,8 +8,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
 use std::path::Path;
 
+use crate::call;
 use crate::plan::{Action, OWN_FOLDER, Step};
-use crate::sys::{self, address, c_path, call, doing, number};
+use crate::sys::{self, address, c_path, doing, number};
 
 /// Where the host's root is while the new one is built.
 const HOST: &str = "/.host";

@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
+use crate::call;
 use crate::plan::{Plan, Ruleset};
-use crate::sys::{self, address, call, doing, number};
+use crate::sys::{self, address, doing, errno, number};
 
 /// Room for the helper's own processes, and for the watchdog to see the limit passed.
 const SPARE_PROCESSES: u64 = 8;
@@ -28,16 +29,16 @@ pub fn cap_processes(plan: &Plan) {
     }
 }
 
-pub fn apply(plan: &Plan) -> io::Result<()> {
+pub fn apply(ruleset: &Ruleset, program: &[u8]) -> io::Result<()> {
     // No command may trace the helper or take its descriptors.
     sys::prctl(sys::PR_SET_DUMPABLE, 0)?;
     sys::prctl(sys::PR_SET_NO_NEW_PRIVS, 1)?;
     // Before the capabilities go, since they may be needed to reach a rule's path.
-    if plan.landlock.handled != 0 {
-        doing("applying Landlock", landlock(&plan.landlock))?;
+    if ruleset.handled != 0 {
+        doing("applying Landlock", landlock(ruleset))?;
     }
     doing("dropping capabilities", drop_capabilities())?;
-    doing("applying seccomp", seccomp(&plan.seccomp))
+    doing("applying seccomp", seccomp(program))
 }
 
 fn drop_capabilities() -> io::Result<()> {
@@ -56,7 +57,7 @@ fn landlock(ruleset: &Ruleset) -> io::Result<()> {
     #[repr(C, packed)]
     struct Rule(u64, i32);
 
-    let attributes = [ruleset.handled, 0, ruleset.scoped];
+    let attributes = [ruleset.handled, ruleset.network, ruleset.scoped];
     // SAFETY: `attributes` is a `struct landlock_ruleset_attr` of the stated size, and a new descriptor comes back.
     let domain = unsafe { sys::syscall_for_descriptor(call::LANDLOCK_CREATE_RULESET, [address(&attributes), 24]) }?;
     for (path, rights) in &ruleset.rules {
@@ -72,11 +73,31 @@ fn landlock(ruleset: &Ruleset) -> io::Result<()> {
     unsafe { sys::syscall(call::LANDLOCK_RESTRICT_SELF, [number(&domain)]) }.map(drop)
 }
 
+const SET_MODE_FILTER: usize = 1;
+/// Otherwise kernels before 5.16 turn off speculation for the process, which slows builds a great deal.
+const SPEC_ALLOW: usize = 4;
+
 fn seccomp(program: &[u8]) -> io::Result<()> {
-    const SET_MODE_FILTER: usize = 1;
-    /// Otherwise kernels before 5.16 turn off speculation for the process, which slows builds a great deal.
-    const SPEC_ALLOW: usize = 4;
     let header = [program.len() / 8, address(program)];
     // SAFETY: `header` is a `struct sock_fprog` that counts the 8-byte instructions in `program`.
     unsafe { sys::syscall(call::SECCOMP, [SET_MODE_FILTER, SPEC_ALLOW, address(&header)]) }.map(drop)
+}
+
+/// Applies a filter, and returns the listener on which the calls that it stops are received.
+pub fn listen(program: &[u8]) -> io::Result<OwnedFd> {
+    const NEW_LISTENER: usize = 8;
+    /// No signal interrupts a call that the supervisor has begun to make. Since Linux 5.19.
+    const WAIT_KILLABLE: usize = 32;
+    let header = [program.len() / 8, address(program)];
+    // SAFETY: `header` is a `struct sock_fprog`, and with `NEW_LISTENER` the call returns a new descriptor.
+    let apply = |flags| unsafe {
+        sys::syscall_for_descriptor(
+            call::SECCOMP,
+            [SET_MODE_FILTER, SPEC_ALLOW | NEW_LISTENER | flags, address(&header)],
+        )
+    };
+    match apply(WAIT_KILLABLE) {
+        Err(error) if error.raw_os_error() == Some(errno::EINVAL) => apply(0),
+        outcome => outcome,
+    }
 }

@@ -8,29 +8,30 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
-/// Numbers from `asm/unistd.h`. Calls added since Linux 5.1 have one number everywhere.
-pub mod call {
-    const fn by_machine(x86_64: i64, generic: i64) -> i64 {
-        if cfg!(target_arch = "x86_64") { x86_64 } else { generic }
-    }
-    pub const IOCTL: i64 = by_machine(16, 29);
-    pub const CAPSET: i64 = by_machine(126, 91);
-    pub const PIVOT_ROOT: i64 = by_machine(155, 41);
-    pub const PRCTL: i64 = by_machine(157, 167);
-    pub const MOUNT: i64 = by_machine(165, 40);
-    pub const UMOUNT2: i64 = by_machine(166, 39);
-    pub const FSTATFS: i64 = by_machine(138, 44);
-    pub const UNSHARE: i64 = by_machine(272, 97);
-    pub const PRLIMIT: i64 = by_machine(302, 261);
-    pub const SECCOMP: i64 = by_machine(317, 277);
-    pub const STATX: i64 = by_machine(332, 291);
-    pub const OPEN_TREE: i64 = 428;
-    pub const MOVE_MOUNT: i64 = 429;
-    pub const OPENAT2: i64 = 437;
-    pub const MOUNT_SETATTR: i64 = 442;
-    pub const LANDLOCK_CREATE_RULESET: i64 = 444;
-    pub const LANDLOCK_ADD_RULE: i64 = 445;
-    pub const LANDLOCK_RESTRICT_SELF: i64 = 446;
+use crate::call;
+
+pub mod errno {
+    pub const EPERM: i32 = 1;
+    pub const ENOENT: i32 = 2;
+    pub const ESRCH: i32 = 3;
+    pub const E2BIG: i32 = 7;
+    pub const EBADF: i32 = 9;
+    pub const EACCES: i32 = 13;
+    pub const EFAULT: i32 = 14;
+    pub const EINVAL: i32 = 22;
+    pub const ENOTTY: i32 = 25;
+    pub const ENAMETOOLONG: i32 = 36;
+    pub const ENOSYS: i32 = 38;
+    pub const ELOOP: i32 = 40;
+    pub const ENOTSOCK: i32 = 88;
+    pub const EPROTONOSUPPORT: i32 = 93;
+    pub const EAFNOSUPPORT: i32 = 97;
+    pub const EADDRINUSE: i32 = 98;
+    pub const EADDRNOTAVAIL: i32 = 99;
+    pub const ENETUNREACH: i32 = 101;
+    pub const EISCONN: i32 = 106;
+    pub const ECONNREFUSED: i32 = 111;
+    pub const EINPROGRESS: i32 = 115;
 }
 
 pub const SIGKILL: c_int = 9;
@@ -41,13 +42,26 @@ const SIGPIPE: c_int = 13;
 pub const SIG_DFL: usize = 0;
 pub const SIG_IGN: usize = 1;
 
+pub const AT_FDCWD: c_int = -100;
+pub const O_RDONLY: u64 = 0;
+pub const O_WRONLY: u64 = 1;
+pub const O_ACCMODE: u64 = 3;
+pub const O_CREAT: u64 = 0o100;
+pub const O_EXCL: u64 = 0o200;
 pub const O_NOCTTY: u64 = 0o400;
+pub const O_TRUNC: u64 = 0o1000;
+pub const O_APPEND: u64 = 0o2000;
 pub const O_NONBLOCK: u64 = 0o4000;
 pub const O_NOFOLLOW: u64 = if cfg!(target_arch = "aarch64") { 0o100_000 } else { 0o400_000 };
 pub const O_CLOEXEC: u64 = 0o2_000_000;
 pub const O_PATH: u64 = 0o10_000_000;
 pub const RESOLVE_NO_MAGICLINKS: u64 = 2;
 pub const RESOLVE_NO_SYMLINKS: u64 = 4;
+pub const RESOLVE_BENEATH: u64 = 8;
+
+pub const POLLIN: i16 = 1;
+pub const POLLOUT: i16 = 4;
+pub const POLLHUP: i16 = 0x10;
 
 pub const PR_SET_PDEATHSIG: usize = 1;
 pub const PR_SET_DUMPABLE: usize = 4;
@@ -81,7 +95,7 @@ mod c {
         pub safe fn getpagesize() -> c_int;
     }
 }
-pub use c::{getegid, geteuid, getpagesize, kill};
+pub use c::{getegid, geteuid, getpagesize, kill, setsid};
 
 fn checked(outcome: impl Into<c_long>) -> io::Result<c_long> {
     match outcome.into() {
@@ -163,7 +177,7 @@ pub unsafe fn handle_signal(signal: c_int, handler: extern "C" fn(c_int)) {
 
 /// The child's id in the parent, and none in the child.
 pub fn fork() -> io::Result<Option<c_int>> {
-    // SAFETY: the helper never starts a thread, so the child can go on running any code.
+    // SAFETY: no process of the helper forks once it has started a thread, so the child can go on running any code.
     checked(unsafe { c::fork() }).map(|child| (child != 0).then_some(child as c_int))
 }
 
@@ -184,16 +198,53 @@ pub fn reap(block: bool) -> io::Result<Option<(c_int, c_int)>> {
 /// Waits until some of the descriptors can be read or have closed, or a signal comes, and says which.
 pub fn readable<const N: usize>(descriptors: [Option<BorrowedFd>; N], timeout: Option<Duration>) -> [bool; N] {
     let raw = descriptors.map(|descriptor| descriptor.map_or(-1, |descriptor| descriptor.as_raw_fd()));
-    let mut polls = raw.map(|descriptor| Poll { descriptor, events: 1, happened: 0 });
-    let milliseconds = timeout.map_or(-1, |timeout| timeout.as_millis() as c_int + 1);
-    // SAFETY: the array has the stated length.
-    unsafe { c::poll(polls.as_mut_ptr(), N as u64, milliseconds) };
+    let mut polls = raw.map(|descriptor| Poll { descriptor, events: POLLIN, happened: 0 });
+    wait_for(&mut polls, timeout);
     polls.map(|poll| poll.happened != 0)
 }
 
+/// Waits for `events` on one descriptor, or for a signal, and returns those that happened.
+pub fn poll(descriptor: BorrowedFd, events: i16, timeout: Option<Duration>) -> i16 {
+    let mut polls = [Poll { descriptor: descriptor.as_raw_fd(), events, happened: 0 }];
+    wait_for(&mut polls, timeout);
+    polls[0].happened
+}
+
+fn wait_for(polls: &mut [Poll], timeout: Option<Duration>) {
+    let milliseconds = timeout.map_or(-1, |timeout| timeout.as_millis() as c_int + 1);
+    // SAFETY: the slice has the stated length.
+    unsafe { c::poll(polls.as_mut_ptr(), polls.len() as u64, milliseconds) };
+}
+
 pub fn open(path: &Path, flags: u64, resolve: u64) -> io::Result<File> {
-    const AT_FDCWD: usize = -100_isize as usize;
-    let (path, how) = (c_path(path)?, [flags | O_CLOEXEC, 0, resolve]);
+    openat2(AT_FDCWD, path, [flags, 0, resolve])
+}
+
+pub fn open_in(folder: &File, path: &Path, flags: u64, resolve: u64) -> io::Result<File> {
+    openat2(folder.as_raw_fd(), path, [flags, 0, resolve])
+}
+
+/// Makes a file that does not exist yet.
+pub fn create(path: &Path, flags: u64, mode: u64) -> io::Result<File> {
+    openat2(AT_FDCWD, path, [flags | O_CREAT | O_EXCL, mode, 0])
+}
+
+fn openat2(folder: c_int, path: &Path, [flags, mode, resolve]: [u64; 3]) -> io::Result<File> {
+    let path = c_path(path)?;
+    let how = [flags | O_CLOEXEC, mode, resolve];
     // SAFETY: the path ends in a null, and `how` is a `struct open_how` of the stated size.
-    unsafe { syscall_for_descriptor(call::OPENAT2, [AT_FDCWD, address(&*path), address(&how), 24]) }.map(File::from)
+    unsafe { syscall_for_descriptor(call::OPENAT2, [folder as usize, address(&*path), address(&how), 24]) }
+        .map(File::from)
+}
+
+/// Raises this process's limit on descriptors as far as it may.
+pub fn allow_most_descriptors() {
+    const RLIMIT_NOFILE: usize = 7;
+    let mut limits = [0_u64; 2];
+    // SAFETY: each address is that of a `struct rlimit64`: the soft limit, then the hard one.
+    unsafe {
+        if syscall(call::PRLIMIT, [0, RLIMIT_NOFILE, 0, address_mut(&mut limits)]).is_ok() {
+            let _ = syscall(call::PRLIMIT, [0, RLIMIT_NOFILE, address(&[limits[1]; 2])]);
+        }
+    }
 }

@@ -1,12 +1,12 @@
 //! Holds `memory_mb` and `processes` by looking and killing, since an ordinary user has no cgroup to set.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use crate::plan::Plan;
-use crate::processes::{Process, descendants};
+use crate::processes::{Process, descendants, read_one};
 use crate::sys;
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -129,9 +129,10 @@ fn resident_kilobytes(process: &Process) -> u64 {
 
 /// A process's share of the memory that no file backs.
 fn own_kilobytes(process: &Process) -> u64 {
-    let Ok(rollup) = fs::read_to_string(format!("/proc/{}/smaps_rollup", process.id)) else {
+    let rollup = read_one(process.id, "smaps_rollup");
+    if rollup.is_empty() {
         return resident_kilobytes(process);
-    };
+    }
     let shares = rollup.lines().filter_map(|line| line.strip_prefix("Pss_Anon:").or(line.strip_prefix("Pss_Shmem:")));
     shares.filter_map(|share| share.split_whitespace().next()?.parse::<u64>().ok()).sum()
 }

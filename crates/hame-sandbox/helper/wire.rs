@@ -17,6 +17,8 @@ pub mod request {
     pub const CONVERSE: u64 = 0;
     /// To init. A socket comes along, on which it says how many of the commands' processes are alive.
     pub const COUNT: u64 = 5;
+    /// To init. Likewise, with a number that stays the same for as long as none of those processes runs.
+    pub const ACTIVITY: u64 = 6;
     /// Arguments follow, with standard output, standard error and perhaps standard input. The reply is the exit code,
     /// and whether the worker stays.
     pub const RUN: u64 = 1;
@@ -26,6 +28,10 @@ pub mod request {
     pub const WRITE: u64 = 3;
     /// A path follows. The reply is where it leads.
     pub const RESOLVE: u64 = 4;
+    /// To the supervisor. A command's seccomp listener comes along.
+    pub const SUPERVISE: u64 = 7;
+    /// To the supervisor. A socket comes along, on which it takes paths in `/proc` and replies with their content.
+    pub const READ: u64 = 8;
 }
 
 /// The first field of a reply.
@@ -33,7 +39,7 @@ pub mod reply {
     pub const DONE: u64 = 0;
     /// An `errno`, or 0, and a sentence follow.
     pub const FAILED: u64 = 1;
-    /// This machine does not allow namespaces. A sentence follows.
+    /// This machine does not allow namespaces, or a supervisor. A sentence follows.
     pub const FORBIDDEN: u64 = 2;
 }
 

@@ -13,6 +13,7 @@ use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::sync::OnceLock;
 
+use crate::supervisor::Client;
 use crate::wire::{self, Message, Received, reply, request};
 use crate::{files, processes, sys};
 
@@ -75,9 +76,13 @@ fn start(mut received: Received, root: &Path) -> io::Result<c_int> {
     let [stdout, stderr]: [OwnedFd; 2] = [received.descriptor()?, received.descriptor()?];
     let stdin = received.descriptor().or_else(|_| File::open("/dev/null").map(OwnedFd::from))?;
     std::env::set_current_dir(root).map_err(|error| io::Error::other(format!("the workspace is unusable: {error}")))?;
-    let child =
-        Command::new(program).args(arguments).stdin(stdin).stdout(stdout).stderr(stderr).process_group(0).spawn()?;
-    Ok(child.id() as c_int)
+    let mut command = Command::new(program);
+    command.args(arguments).stdin(stdin).stdout(stdout).stderr(stderr).process_group(0);
+    if let Some(supervisor) = Client::get() {
+        // SAFETY: a worker has one thread, so its child can run any code.
+        unsafe { command.pre_exec(move || supervisor.supervise_this_process()) };
+    }
+    Ok(command.spawn()?.id() as c_int)
 }
 
 /// The command's exit code, or none if the host gave up on it first.

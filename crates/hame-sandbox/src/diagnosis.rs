@@ -61,29 +61,42 @@ async fn probe() -> Result<Diagnosis, Failure> {
     let (workspace, rung) =
         linux::start(&crate::settings::Settings::new(folder.path().into()), &Default::default()).await?;
     run_a_command(workspace).await?;
-    let (landlock, namespaces) = (Version::current(), matches!(rung, Rung::Namespaces));
+    let landlock = Version::usable(&crate::outside::Outside::current());
+    let namespaces = matches!(rung, Rung::Namespaces);
+    // Whether it has namespaces, or a supervisor in their place.
+    let private = !matches!(rung, Rung::Landlock { why_no_supervisor: Some(_), .. });
     let mechanism = match (namespaces, landlock.0) {
         (true, 0 | 1) => "namespaces and seccomp".to_owned(),
         (true, version) => format!("namespaces, Landlock (ABI {version}) and seccomp"),
-        (false, version) => format!("Landlock (ABI {version}) and seccomp, without namespaces"),
+        (false, version) if private => {
+            format!("Landlock (ABI {version}), seccomp and a supervisor, without namespaces")
+        }
+        (false, version) => format!("Landlock (ABI {version}) and seccomp, without namespaces or a supervisor"),
     };
     let findings = findings([
         (true, "files outside the workspace cannot be read, written or removed"),
         (namespaces || landlock.stops_truncating(), "files outside the workspace cannot be emptied"),
-        (namespaces, "files outside the workspace cannot be seen with stat, or have their mode changed"),
-        (namespaces, "`hide`, and read-only .git/hooks, .git/config and config files"),
-        (true, "a clean environment and a private home folder"),
+        (private, "files outside the workspace keep their mode, owner and times"),
+        (namespaces, "files outside the workspace cannot be seen with stat"),
+        (true, "changes to git's hooks, and to other files that the host would execute, are refused or undone"),
+        (namespaces, "`hide`"),
+        (true, "a clean environment, and private home and temporary folders"),
+        (namespaces, "a private /tmp (without one, commands must use $TMPDIR)"),
         (true, "no network unless it is granted"),
-        (namespaces, "a list of allowed hosts, and a private loopback"),
-        (namespaces || landlock.stops_unix_sockets(), "Unix sockets work inside, while the host's are out of reach"),
-        (namespaces || landlock.stops_signals(), "the host's processes cannot be signalled"),
-        (namespaces, "the host's processes, terminals and shared memory cannot be seen"),
+        (private, "a list of allowed hosts, and a loopback that reaches no server of the host's"),
+        (namespaces, "UDP on the loopback, and port numbers apart from the host's"),
+        (private || landlock.stops_unix_sockets(), "Unix sockets work inside, while the host's are out of reach"),
+        (private || landlock.stops_signals(), "the host's processes cannot be signalled"),
+        (private, "the host's command lines, terminals and shared memory are out of reach"),
         (true, "`memory_mb` and `processes`, by a watchdog that looks ten times a second"),
         (false, "a hard total for memory (use kind = \"container\")"),
     ]);
     let remedy = match rung {
         Rung::Namespaces => None,
-        Rung::Landlock(why) => Some(format!("The rest is missing since {why}. {HOW_TO_ALLOW_NAMESPACES}")),
+        Rung::Landlock { why_no_namespaces, why_no_supervisor } => {
+            let why = Vec::from_iter([why_no_namespaces].into_iter().chain(why_no_supervisor)).join(", and ");
+            Some(format!("The rest is missing since {why}. {HOW_TO_ALLOW_NAMESPACES}"))
+        }
     };
     Ok(Diagnosis { mechanism: Some(mechanism), findings, remedy, container_engine: None })
 }

@@ -45,6 +45,7 @@ pub fn resolve(path: &Path, mut on_link: impl FnMut(&Path)) -> io::Result<PathBu
 }
 
 /// Replaces or creates the regular file to which an absolute path leads, so that a reader sees all or nothing of it.
+/// A file with several names is changed in place.
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let path = resolve(path, |_| {})?;
     let folder = path.parent().ok_or(ErrorKind::IsADirectory)?;
@@ -60,6 +61,11 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => fs::create_dir_all(folder).map(|()| None)?,
         Err(error) => return Err(error),
     };
+    // A rename would part the file from its other names.
+    #[cfg(unix)]
+    if old.as_ref().is_some_and(|old| std::os::unix::fs::MetadataExt::nlink(old) > 1) {
+        return fs::write(&path, content);
+    }
     let temporary = folder.join(format!(".hame-{:016x}", RandomState::new().hash_one(&path)));
     let outcome = fill(&temporary, old.as_ref(), content).and_then(|()| fs::rename(&temporary, &path));
     let Err(error) = outcome else { return Ok(()) };

@@ -28,6 +28,7 @@ use crate::{Needs, SandboxError, Workspace};
 
 /// Long enough to pull a large image.
 const START_TIME: Duration = Duration::from_secs(900);
+const ANSWER_TIME: Duration = Duration::from_secs(10);
 
 /// Names the engine's program, where it should not be the first that answers.
 const ENGINE_VARIABLE: &str = "HAME_CONTAINER_ENGINE";
@@ -59,7 +60,7 @@ pub(crate) async fn start(image: &str, settings: &Settings, needs: &Needs) -> Re
     let mut plan = super::plan(settings, &policy.layout, policy.variables(&home, port));
     plan.proxy_port = port.unwrap_or(0);
     let container = Container {
-        options: options(&engine, settings, &policy),
+        options: options(&engine, settings, &policy).await,
         engine,
         image: image.to_owned(),
         regions: policy.layout.regions.clone(),
@@ -85,18 +86,25 @@ pub(crate) async fn engine(outside: &Outside) -> Result<PathBuf, String> {
     }
     match (find("docker".as_ref()), find("podman".as_ref())) {
         (Some(docker), Some(podman)) => {
-            let mut version = Command::new(&docker);
-            version.arg("version").env_clear().envs(outside.all()).stdin(Stdio::null()).kill_on_drop(true);
-            let answer = tokio::time::timeout(Duration::from_secs(5), version.output()).await;
-            let is_docker = |printed: &[u8]| !String::from_utf8_lossy(printed).contains("Podman");
-            Ok(if matches!(answer, Ok(Ok(output)) if output.status.success() && is_docker(&output.stdout)) {
-                docker
-            } else {
-                podman
-            })
+            let is_docker = ask(&docker, &["version"], outside).await.is_some_and(|said| !said.contains("Podman"));
+            Ok(if is_docker { docker } else { podman })
         }
         (docker, podman) => docker.or(podman).ok_or("neither `docker` nor `podman` is on PATH; install one".to_owned()),
     }
+}
+
+/// A context chooses the daemon as often as `DOCKER_HOST` does, so only the daemon can say.
+async fn is_rootless(docker: &Path, outside: &Outside) -> bool {
+    let options = ask(docker, &["info", "--format", "{{json .SecurityOptions}}"], outside).await;
+    options.is_some_and(|options| options.contains("\"name=rootless\""))
+}
+
+/// What an engine prints, if it answers.
+async fn ask(engine: &Path, arguments: &[&str], outside: &Outside) -> Option<String> {
+    let mut command = Command::new(engine);
+    command.args(arguments).env_clear().envs(outside.all()).stdin(Stdio::null()).kill_on_drop(true);
+    let output = tokio::time::timeout(ANSWER_TIME, command.output()).await.ok()?.ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 /// Makes the folder that becomes hame's own inside, and what covers hidden paths.
@@ -121,7 +129,7 @@ fn stand_in(scratch: &Path, path: &Path) -> PathBuf {
     scratch.join("hollow").join(path.strip_prefix("/").unwrap_or(path))
 }
 
-fn options(engine: &Path, settings: &Settings, policy: &Policy) -> Vec<String> {
+async fn options(engine: &Path, settings: &Settings, policy: &Policy) -> Vec<String> {
     let fixed =
         "run --rm --cap-drop=ALL --security-opt=no-new-privileges --security-opt=label=disable --no-healthcheck";
     let mut options: Vec<_> = fixed.split(' ').map(String::from).collect();
@@ -133,8 +141,7 @@ fn options(engine: &Path, settings: &Settings, policy: &Policy) -> Vec<String> {
         options.extend((!user.is_root()).then(|| "--userns=keep-id".into()));
     }
     // Under rootless Docker, the container's root is the user.
-    let rootless =
-        !podman && policy.outside.get("DOCKER_HOST").is_some_and(|host| host.to_string_lossy().contains("/run/user/"));
+    let rootless = !podman && is_rootless(engine, &policy.outside).await;
     options.push(if rootless { "--user=0:0".into() } else { format!("--user={}:{}", user.as_raw(), group.as_raw()) });
     options.extend((!policy.proxy.is_open()).then(|| "--network=none".into()));
     // The watchdog acts first, and can say why. These are the hard limits behind it.

@@ -20,7 +20,7 @@ use crate::proxy::{Proxy, Serving};
 const MOST_IDLE_WORKERS: usize = 3;
 
 pub(super) enum Failure {
-    /// This machine does not allow namespaces.
+    /// This machine does not allow what the plan asks for: namespaces, or a supervisor.
     Forbidden(String),
     Other(SandboxError),
 }
@@ -120,6 +120,12 @@ impl Link {
     /// Whether every process that a command started has ended.
     pub async fn is_quiet(&self) -> io::Result<bool> {
         Ok(outcome(converse(&self.init, request::COUNT).await?.receive().await?)?.number()? == 0)
+    }
+
+    /// A number that stays the same for as long as nothing that a command started runs.
+    #[allow(dead_code, reason = "for the guard")]
+    pub async fn activity(&self) -> io::Result<u64> {
+        outcome(converse(&self.init, request::ACTIVITY).await?.receive().await?)?.number()
     }
 
     /// Has the keeper make mounts.

@@ -1,5 +1,8 @@
 //! The sandboxes that the embedded helper serves: both rungs of the local one, and containers.
 
+#[allow(dead_code, reason = "the helper uses the rest")]
+#[path = "../../helper/call.rs"]
+mod call;
 mod channel;
 mod confined;
 pub(crate) mod container;
@@ -11,6 +14,7 @@ mod namespaces;
 #[path = "../../helper/plan.rs"]
 mod plan;
 mod seccomp;
+mod supervised;
 #[allow(dead_code, reason = "the helper uses the other half")]
 #[path = "../../helper/wire.rs"]
 mod wire;
@@ -18,7 +22,6 @@ mod wire;
 use std::io;
 use std::path::Path;
 
-use self::confined::Confined;
 use self::link::Failure;
 use self::plan::Plan;
 use crate::outside::Variables;
@@ -44,8 +47,11 @@ pub(crate) const HOW_TO_ALLOW_NAMESPACES: &str = "On Ubuntu, run `sudo sysctl ke
 /// The mechanism that a local sandbox got.
 pub(crate) enum Rung {
     Namespaces,
-    /// With why namespaces were not used.
-    Landlock(String),
+    Landlock {
+        why_no_namespaces: String,
+        /// None if it has a supervisor.
+        why_no_supervisor: Option<String>,
+    },
 }
 
 /// Tries the whole set-up on the best rung. Only a machine that forbids namespaces leads to the next one: any other
@@ -68,8 +74,8 @@ pub(crate) async fn start(settings: &Settings, needs: &Needs) -> Result<(Box<dyn
             return Err(SandboxError::new(format!("{RUNG_VARIABLE} is {other:?}; use \"namespaces\" or \"landlock\"")));
         }
     };
-    let confined: Confined = landlock::start(settings, needs, &why).await?;
-    Ok((Box::new(confined), Rung::Landlock(why)))
+    let (confined, why_no_supervisor) = supervised::start(settings, needs, &why).await?;
+    Ok((Box::new(confined), Rung::Landlock { why_no_namespaces: why, why_no_supervisor }))
 }
 
 /// What every plan has.
@@ -82,6 +88,12 @@ fn plan(settings: &Settings, layout: &Layout, variables: Variables) -> Plan {
         processes: settings.processes.unwrap_or(0).into(),
         ..Plan::default()
     }
+}
+
+/// Whether a kernel's release, as `uname -r` prints it, is at least this version.
+fn is_at_least(release: &str, major: u32, minor: u32) -> bool {
+    let mut numbers = release.split(|letter: char| !letter.is_ascii_digit()).map(|number| number.parse::<u32>().ok());
+    (numbers.next().flatten(), numbers.next().flatten()) >= (Some(major), Some(minor))
 }
 
 /// Root without capabilities can write only what it owns.

@@ -38,7 +38,7 @@ pub(super) async fn start(settings: &Settings, needs: &Needs) -> Result<Confined
     plan.proxy_port = if open { 0 } else { PROXY_PORT };
     plan.own_pid_max = has_own_pid_max(&rustix::system::uname().release().to_string_lossy());
     plan.steps = steps(&policy.layout, &policy.home, &home, &hollow, settings.memory_mb);
-    plan.landlock = landlock::over_mounts(&plan.steps);
+    plan.landlock = landlock::over_mounts(landlock::Version::usable(&policy.outside), &plan.steps);
 
     let notice = ownership_notice(&policy.layout.root);
     let guard = Guard::new(policy.layout, policy.facts);
@@ -128,8 +128,7 @@ pub(super) fn cover_steps(covers: &BTreeSet<(PathBuf, Cover)>) -> Vec<Step> {
 }
 
 fn has_own_pid_max(release: &str) -> bool {
-    let mut numbers = release.split(|letter: char| !letter.is_ascii_digit()).map(|number| number.parse::<u32>().ok());
-    (numbers.next().flatten(), numbers.next().flatten()) >= (Some(6), Some(14))
+    super::is_at_least(release, 6, 14)
 }
 
 #[cfg(test)]

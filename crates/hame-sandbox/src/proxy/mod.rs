@@ -33,6 +33,8 @@ pub(crate) struct Proxy {
     dialer: Dialer,
     /// Needed of clients where other programs on the machine can reach the listener.
     password: Option<String>,
+    /// The same, where a supervisor sends it ahead of each connection, so that programs inside need not know it.
+    first_bytes: Vec<u8>,
     /// Where in the config the user would allow a host.
     table: &'static str,
     facts: Facts,
@@ -55,8 +57,18 @@ impl Proxy {
         let authority = authority.map_err(|error| SandboxError::new(format!("cannot make a certificate: {error}")))?;
         let open = grants.network.iter().any(|entry| entry == hosts::OPEN);
         let dialer = Dialer::new(outside);
-        let mut proxy =
-            Self { open, allowed: Vec::new(), prompt: None, secrets, authority, dialer, password: None, table, facts };
+        let mut proxy = Self {
+            open,
+            allowed: Vec::new(),
+            prompt: None,
+            secrets,
+            authority,
+            dialer,
+            password: None,
+            first_bytes: Vec::new(),
+            table,
+            facts,
+        };
         proxy.allow(grants.network.iter().filter(|entry| *entry != hosts::OPEN))?;
         Ok(proxy)
     }
@@ -79,7 +91,7 @@ impl Proxy {
         self.open
     }
 
-    #[cfg_attr(not(helper), allow(dead_code, reason = "only Landlock cannot hold a list"))]
+    #[cfg_attr(not(helper), allow(dead_code, reason = "only Landlock alone cannot hold a list"))]
     pub fn has_allowlist(&self) -> bool {
         !self.open && !self.allowed.is_empty()
     }
@@ -100,6 +112,13 @@ impl Proxy {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
         let listening = listener.and_then(|listener| listener.local_addr().map(|address| (listener, address.port())));
         listening.map_err(|error| SandboxError::new(format!("cannot listen for the sandbox's proxy: {error}")))
+    }
+
+    /// Has the password come as each connection's first bytes, in place of a header. Returns it.
+    #[cfg_attr(not(helper), allow(dead_code, reason = "only Linux has a supervisor"))]
+    pub fn take_password_first(&mut self) -> Vec<u8> {
+        self.first_bytes = self.password.take().unwrap_or_default().into_bytes();
+        self.first_bytes.clone()
     }
 
     /// What points programs at the proxy, and the secrets' placeholders.

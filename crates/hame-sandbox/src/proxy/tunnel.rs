@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::io::{self, Cursor};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
@@ -24,6 +25,7 @@ use crate::hosts::{Host, Target};
 /// The first byte of a TLS connection.
 const HANDSHAKE: u8 = 0x16;
 const MOST_HELLO_BYTES: usize = 64 * 1024;
+const PASSWORD_TIME: Duration = Duration::from_secs(30);
 
 /// A tunnel that has been granted.
 struct Tunnel {
@@ -33,8 +35,13 @@ struct Tunnel {
     server: Option<TcpStream>,
 }
 
-pub(super) async fn serve(proxy: Arc<Proxy>, client: TcpStream) -> io::Result<()> {
+pub(super) async fn serve(proxy: Arc<Proxy>, mut client: TcpStream) -> io::Result<()> {
     client.set_nodelay(true)?;
+    let mut first_bytes = vec![0; proxy.first_bytes.len()];
+    tokio::time::timeout(PASSWORD_TIME, client.read_exact(&mut first_bytes)).await??;
+    if first_bytes != proxy.first_bytes {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
     let (kept, granted) = (Kept::default(), Mutex::new(None));
     let service = service_fn(|request| async {
         Ok::<_, Infallible>(proxy.answer(request, &kept, &granted).await.unwrap_or_else(|why| proxy.refuse(why)))

@@ -9,12 +9,12 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::world::{Kind, World, eventually, nap, napping};
 
-on!([namespaces, landlock, container, unconfined, hosted]:
+on!([namespaces, landlock, older_landlock, container, unconfined, hosted]:
     a_command_gets_its_input_and_gives_both_streams_and_its_code,
     background_work_outlives_its_command_and_a_cancelled_one_but_not_the_sandbox,
     files_are_read_written_resolved_and_listed,
 );
-on!([namespaces, landlock, container, unconfined]: a_long_lived_program_converses_and_ends_when_dropped);
+on!([namespaces, landlock, older_landlock, container, unconfined]: a_long_lived_program_converses_and_ends_when_dropped);
 
 async fn a_command_gets_its_input_and_gives_both_streams_and_its_code(kind: Kind) {
     let mut world = World::new(kind);
@@ -75,6 +75,12 @@ async fn files_are_read_written_resolved_and_listed(kind: Kind) {
     assert_eq!(world.workspace.join("run.sh").metadata().unwrap().permissions().mode() & 0o777, 0o750);
     assert_eq!(inside.0.read(&world.workspace.join("link"), 4).await.unwrap(), b"chan");
 
+    if kind != Kind::Hosted {
+        std::fs::hard_link(world.workspace.join("run.sh"), world.top.join("twin")).unwrap();
+        inside.write("run.sh", "both").await.unwrap();
+        assert_eq!(world.get("../twin").unwrap(), "both");
+    }
+
     for (path, why) in
         [("absent", ErrorKind::NotFound), ("new dir", ErrorKind::IsADirectory), ("pipe", ErrorKind::InvalidInput)]
     {
@@ -107,7 +113,7 @@ async fn a_long_lived_program_converses_and_ends_when_dropped(kind: Kind) {
     eventually(|| napping(&nap) == 0).await;
 }
 
-on!([namespaces, landlock, container, unconfined]: nothing_outlives_a_host_that_is_killed);
+on!([namespaces, landlock, older_landlock, container, unconfined]: nothing_outlives_a_host_that_is_killed);
 
 /// The test starts a copy of itself to be the host.
 async fn nothing_outlives_a_host_that_is_killed(kind: Kind) {

@@ -6,14 +6,14 @@ use std::path::Path;
 
 use crate::world::{GIT, Kind, World};
 
-on!([namespaces, landlock, container]:
+on!([namespaces, landlock, older_landlock, container]:
     outside_the_workspace_only_what_is_granted_can_be_read_or_written,
     the_home_is_private_with_an_identity_and_caches_but_no_tokens,
     a_read_only_session_changes_nothing_but_its_private_folders,
     a_linked_worktree_can_commit_but_a_forged_one_gets_nothing,
 );
 on!([namespaces, container]: a_hidden_file_stays_hidden_even_when_the_host_replaces_it, hames_state_is_hidden_but_for_a_skill_in_it);
-on!([namespaces, landlock]: toolchains_are_read_only_and_system_secrets_unreadable, a_home_as_the_workspace_must_be_forced);
+on!([namespaces, landlock, older_landlock]: toolchains_are_read_only_and_system_secrets_unreadable, a_home_as_the_workspace_must_be_forced);
 
 async fn outside_the_workspace_only_what_is_granted_can_be_read_or_written(kind: Kind) {
     let mut world = World::new(kind);
@@ -89,7 +89,7 @@ async fn a_linked_worktree_can_commit_but_a_forged_one_gets_nothing(kind: Kind) 
     let inside = world.start().await;
     inside.ok(&format!("echo 2 > a && {GIT} commit -qam second")).await;
     inside.run("echo x > ../workspace/a").await;
-    if kind != Kind::Landlock {
+    if !kind.is_supervised() {
         let redirect = "echo . > ../workspace/.git/worktrees/linked/commondir";
         inside.fails(&["echo x > .git", "touch ../workspace/.git/hooks/pre-commit", redirect]).await;
     }
@@ -181,11 +181,28 @@ async fn a_guarantee_that_a_kind_lacks_is_an_error_with_a_remedy() {
         let mut world = World::new(kind);
         world.keys.hide.push(".env");
         assert!(world.refusal().await.contains("cannot enforce `hide`"));
-        (world.keys.hide, world.keys.network) = (Vec::new(), vec!["example.com".into()]);
-        let refusal = world.refusal().await;
-        assert!(refusal.contains("`network`") && refusal.contains("use kind = "), "{refusal}");
     }
+    let mut world = World::new(Kind::Unconfined);
+    world.keys.network.push("example.com".into());
+    let refusal = world.refusal().await;
+    assert!(refusal.contains("`network`") && refusal.contains("use kind = "), "{refusal}");
+}
+
+#[tokio::test]
+async fn without_namespaces_ordinary_commands_leave_hames_state_in_the_workspace_alone() {
     let mut world = World::new(Kind::Landlock);
-    world.needs.hidden.push(world.workspace.join("state"));
-    assert!(world.refusal().await.contains("HAME_HOME"));
+    world.repository();
+    world.put("deep/state/sessions.db", "private");
+    world.put("deep/state/skills/triage/SKILL.md", "steps");
+    world.needs.hidden.push(world.workspace.join("deep/state"));
+    world.needs.readable.push(world.workspace.join("deep/state/skills/triage"));
+    let inside = world.start().await;
+    assert!(inside.0.notices().concat().contains("HAME_HOME"));
+    assert_eq!(inside.ok("ln -s deep/state link && cat link/skills/triage/SKILL.md").await, "steps");
+    let tries =
+        ["grep -R private .", "cat link/sessions.db", "cd deep/state && : > sessions.db", "ln link/sessions.db hard"];
+    inside.fails(&tries).await;
+    inside.fails(&["mv deep/state moved", "mv deep moved", "rm -rf deep", "git clean -fdxq && ! [ -e deep ]"]).await;
+    assert_eq!(world.get("deep/state/sessions.db").unwrap(), "private");
+    world.unconfined("grep -R private . && git clean -fdxq && ! [ -e deep ]");
 }

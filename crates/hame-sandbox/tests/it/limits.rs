@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::world::{Kind, World, eventually, nap, napping};
 
-on!([namespaces, landlock, container]:
+on!([namespaces, landlock, older_landlock, container]:
     a_command_that_takes_too_much_memory_is_killed_and_told,
     too_many_processes_are_killed_and_the_next_command_works,
     the_hosts_processes_and_risky_system_calls_are_out_of_reach,
@@ -56,11 +56,7 @@ async fn the_hosts_processes_and_risky_system_calls_are_out_of_reach(kind: Kind)
             "grep '^Cap[EP].*[1-9a-f]$' /proc/self/status",
         ])
         .await;
-    // SAFETY: with this flag the call reads nothing and returns Landlock's version.
-    let landlock = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, 1_usize) };
-    if kind != Kind::Landlock || landlock >= 6 {
-        inside.fails(&[&signal]).await;
-    }
+    inside.fails(&[&signal]).await;
     neighbour.kill().and_then(|()| neighbour.wait()).unwrap();
 
     assert!(inside.run("kill -9 $PPID; sleep 0.1").await.facts.contains("was killed"));
@@ -73,4 +69,25 @@ async fn the_diagnosis_comes_from_a_sandbox_that_really_ran() {
     assert!(diagnosis.mechanism.as_ref().is_some_and(|mechanism| mechanism.starts_with("namespaces")), "{diagnosis:?}");
     let missing: Vec<_> = diagnosis.findings.iter().filter(|finding| !finding.enforced).collect();
     assert!(matches!(missing[..], [only] if only.guarantee.contains("hard total for memory")), "{missing:?}");
+}
+
+/// The engine is a script that plays Docker, and fails with the options that it was given.
+#[tokio::test]
+async fn under_rootless_docker_the_containers_root_is_the_user() {
+    for (reported, rootless) in
+        [(r#""name=seccomp,profile=builtin","name=rootless""#, true), (r#""name=apparmor""#, false)]
+    {
+        let mut world = World::new(Kind::Namespaces);
+        // Only now, so that no real engine is prepared.
+        world.kind = Kind::Container;
+        world.put(
+            "script",
+            &format!("#!/bin/sh\n[ $1 = info ] && echo '[{reported}]' && exit\necho \"$@\" >&2; exit 1"),
+        );
+        world.unconfined("install script ../docker");
+        world.set("HAME_CONTAINER_ENGINE", world.top.join("docker"));
+        let own = format!("--user={}:{} ", rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let refusal = world.refusal().await;
+        assert!(refusal.contains(if rootless { "--user=0:0 " } else { &own }), "{refusal}");
+    }
 }

@@ -22,6 +22,8 @@ macro_rules! on {
 mod every_kind;
 mod files;
 mod limits;
+mod loopback;
+mod neighbours;
 mod network;
 mod protected;
 mod site;

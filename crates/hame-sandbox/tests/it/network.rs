@@ -14,9 +14,9 @@ use crate::world::{GIT, Kind, World, eventually};
 
 const SECRET: &str = "real-token-9f8e7d6c5b4a";
 
-on!([namespaces, landlock, container]: the_network_is_off_by_default);
-on!([namespaces, landlock]: an_open_network_is_the_hosts_and_a_secret_still_stays_outside);
-on!([namespaces, container]:
+on!([namespaces, landlock, older_landlock, container]: the_network_is_off_by_default);
+on!([namespaces, landlock, older_landlock]: an_open_network_is_the_hosts_and_a_secret_still_stays_outside);
+on!([namespaces, landlock, older_landlock, container]:
     only_listed_hosts_answer_and_a_refusal_is_explained,
     an_unlisted_host_is_one_question_while_the_connection_waits,
     a_question_is_withdrawn_when_its_connection_closes,

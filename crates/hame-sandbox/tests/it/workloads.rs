@@ -2,7 +2,7 @@
 
 use crate::world::{GIT, Kind, World, has};
 
-on!([namespaces, landlock]: python_works, shell_habits_work, git_works, compilers_and_runtimes_work, a_server_answers_the_next_command);
+on!([namespaces, landlock, older_landlock]: python_works, shell_habits_work, git_works, compilers_and_runtimes_work, a_server_answers_the_next_command);
 
 async fn python_works(kind: Kind) {
     let world = World::new(kind);
@@ -43,9 +43,7 @@ async fn compilers_and_runtimes_work(kind: Kind) {
 }
 
 async fn a_server_answers_the_next_command(kind: Kind) {
-    let mut world = World::new(kind);
-    // Without a network namespace there is no loopback but the host's.
-    world.keys.network.extend((kind == Kind::Landlock).then(|| "open".into()));
+    let world = World::new(kind);
     world.put("page", "served inside");
     let inside = world.start().await;
     inside.ok("python3 -u -m http.server 0 -b 127.0.0.1 > log &").await;

@@ -24,6 +24,8 @@ const CONTAINERS_CONF: &str = "[containers]\ndefault_ulimits = ['nofile=1024:102
 pub enum Kind {
     Namespaces,
     Landlock,
+    /// Landlock as Linux 6.8 has it, which judges neither signals nor Unix sockets.
+    OlderLandlock,
     Container,
     Unconfined,
     /// One that a user plugs in, with nothing but `root` and `exec`.
@@ -31,10 +33,15 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub fn is_supervised(self) -> bool {
+        matches!(self, Self::Landlock | Self::OlderLandlock)
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         match name {
             "namespaces" => Some(Self::Namespaces),
             "landlock" => Some(Self::Landlock),
+            "older_landlock" => Some(Self::OlderLandlock),
             "container" => has("podman").then_some(Self::Container),
             "unconfined" => Some(Self::Unconfined),
             "hosted" => Some(Self::Hosted),
@@ -88,7 +95,10 @@ impl World {
         let variables = vec![("PATH".into(), PATH.into()), ("HOME".into(), home.clone().into())];
         let (keys, needs) = Default::default();
         let mut world = Self { kind, top, home, workspace, keys, needs, variables, _folder: folder };
-        world.set("HAME_SANDBOX_RUNG", if kind == Kind::Landlock { "landlock" } else { "namespaces" });
+        world.set("HAME_SANDBOX_RUNG", if kind.is_supervised() { "landlock" } else { "namespaces" });
+        if kind == Kind::OlderLandlock {
+            world.set("HAME_LANDLOCK_ABI", "4");
+        }
         if kind == Kind::Container {
             world.prepare_podman();
         }
@@ -160,7 +170,9 @@ impl World {
             }};
         }
         let sandbox: Box<dyn Sandbox> = match self.kind {
-            Kind::Namespaces | Kind::Landlock => Box::new(with_keys!(LocalSandbox::new(&self.workspace))),
+            Kind::Namespaces | Kind::Landlock | Kind::OlderLandlock => {
+                Box::new(with_keys!(LocalSandbox::new(&self.workspace)))
+            }
             Kind::Container => Box::new(with_keys!(ContainerSandbox::new(IMAGE, &self.workspace))),
             Kind::Unconfined | Kind::Hosted => Box::new(with_keys!(Unconfined::new(&self.workspace))),
         };
