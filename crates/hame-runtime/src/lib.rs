@@ -13,6 +13,7 @@ mod executor;
 mod hooks;
 mod records;
 mod session;
+pub mod spec;
 mod store;
 #[cfg(feature = "traces")]
 mod telemetry;
@@ -25,17 +26,17 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use agent::Agent;
-pub use agent::harness::{Harness, Subagent};
-pub use agent::limits::{Limits, Price};
+pub use agent::harness::Harness;
+pub use agent::restrictions::Restrictions;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, PendingCall, PlanStep, RunResult, Status, StepStatus};
 pub use executor::ToolInfo;
 pub use executor::gate::Next;
-pub use hooks::{CommandHook, Flow, Hook, HookEvent};
+pub use hooks::{Flow, Hook};
 pub use session::history::{History, HistoryItem, RecordedCall, RecordedDecision};
 pub use session::{Decision, Difference, Replay, Run, Session, SessionBuilder};
+pub use spec::{CommandHook, CommandTool, HookEvent, Limits, Price, Subagent};
 pub use store::{Rewind, SessionInfo, SkippedFile, Store};
-pub use tools::CommandTool;
 pub use tools::context::{Context, State};
 #[cfg(feature = "mcp")]
 pub use tools::mcp;

@@ -8,6 +8,8 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{HostPrompt, shell_files};
@@ -27,6 +29,12 @@ pub trait Sandbox: Send + Sync + 'static {
     /// What hame must know before it starts.
     fn traits(&self) -> Traits {
         Traits::default()
+    }
+
+    /// The keys of a built-in sandbox, which hame checks with the rest of the agent's definition.
+    #[doc(hidden)]
+    fn spec(&self) -> Option<&crate::SandboxSpec> {
+        None
     }
 }
 
@@ -102,7 +110,8 @@ pub struct Traits {
 }
 
 /// Which built-in tools the model gets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Access {
     /// The shell and the file tools.
@@ -141,12 +150,15 @@ pub struct Needs {
 }
 
 /// What a sandbox may reach outside.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Grants {
     /// Hosts such as `example.com`, `*.github.com` or `db.example.com:8080`, or the single entry `open`.
+    #[serde(deserialize_with = "crate::settings::read_network")]
+    #[schemars(with = "crate::settings::Network")]
     pub network: Vec<String>,
-    /// For each secret's variable, the hosts to which its value is sent.
+    /// For each secret's variable, the hosts that get its value in headers. Inside, it holds a placeholder.
     pub secrets: BTreeMap<String, Vec<String>>,
     /// The variables that are passed in.
     pub env: Vec<String>,

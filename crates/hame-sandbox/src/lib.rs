@@ -41,5 +41,5 @@ pub use interface::{
 #[cfg(feature = "local")]
 pub use local::LocalSandbox;
 pub use outside::check_variable;
-pub use settings::WithEnvironment;
+pub use settings::{SandboxKind, Settings as SandboxSpec, WithEnvironment};
 pub use unconfined::Unconfined;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 
-use crate::settings::{Settings, builder_methods, with_environment};
+use crate::settings::{SandboxKind, Settings, builder_methods, with_environment};
 use crate::{Needs, Sandbox, SandboxError, Traits, Workspace};
 
 /// Confines commands to a folder, with no network and a clean environment unless more is granted.
@@ -16,13 +16,19 @@ pub struct LocalSandbox {
 impl LocalSandbox {
     /// Works in the folder `workspace`.
     pub fn new(workspace: impl Into<PathBuf>) -> Self {
-        Self { settings: Settings::new(workspace.into()) }
+        Settings::new(workspace.into()).into()
     }
 
     builder_methods!();
 }
 
 with_environment!(LocalSandbox);
+
+impl From<Settings> for LocalSandbox {
+    fn from(settings: Settings) -> Self {
+        Self { settings: Settings { kind: SandboxKind::Local, ..settings } }
+    }
+}
 
 #[async_trait]
 impl Sandbox for LocalSandbox {
@@ -43,6 +49,10 @@ impl Sandbox for LocalSandbox {
 
     fn check(&self, needs: &Needs) -> Result<(), SandboxError> {
         self.settings.check(needs)
+    }
+
+    fn spec(&self) -> Option<&Settings> {
+        Some(&self.settings)
     }
 
     fn traits(&self) -> Traits {

@@ -4,35 +4,115 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::outside::{Outside, check_variable};
-use crate::{Access, Grants, Needs, SandboxError, Traits, check_network_entry, check_secret_host};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Settings {
+use crate::outside::{Outside, check_variable};
+use crate::{Access, Grants, Needs, SandboxError, Traits, hosts};
+
+/// Ten years: more than any real wait, and safe to add to a clock.
+pub(crate) const MOST_SECONDS: u32 = 315_360_000;
+
+/// The keys of a built-in sandbox.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Settings {
+    /// What enforces it.
+    pub kind: SandboxKind,
+    /// The image, for `kind = "container"`.
+    #[schemars(length(min = 1))]
+    pub image: Option<String>,
+    /// The folder that the agent works in. Default: this file's folder.
+    #[serde(serialize_with = "write_path")]
     pub workspace: PathBuf,
+    /// "full", "files" (no shell), or "none" (only for your own tools and hooks).
     pub access: Access,
+    /// More paths to read.
+    #[serde(serialize_with = "write_paths")]
+    #[schemars(inner(length(min = 1)))]
     pub read: Vec<PathBuf>,
+    /// More paths to write.
+    #[serde(serialize_with = "write_paths")]
+    #[schemars(inner(length(min = 1)))]
     pub write: Vec<PathBuf>,
+    /// Paths that no tool can read, the shell included.
+    #[serde(serialize_with = "write_paths")]
+    #[schemars(inner(length(min = 1)))]
     pub hide: Vec<PathBuf>,
+    /// The shell's `network`, `secrets` and `env`.
+    #[serde(flatten)]
     pub grants: Grants,
+    /// A shell line to run once, before the first call.
     pub setup: Option<String>,
-    pub setup_time: Option<Duration>,
+    /// How long `setup` may take. Default: 900.
+    #[schemars(range(max = MOST_SECONDS), extend("exclusiveMinimum" = 0))]
+    pub setup_seconds: Option<f64>,
+    /// The most memory, in MB.
+    #[schemars(range(min = 1, max = u32::MAX))]
     pub memory_mb: Option<u64>,
+    /// The most processes.
+    #[schemars(range(min = 1, max = u32::MAX))]
     pub processes: Option<u32>,
+    /// Accepts `/` or the home folder as the workspace, which is refused otherwise.
     pub force: bool,
-    pub outside: Option<Outside>,
+    #[serde(skip)]
+    pub(crate) outside: Option<Outside>,
+}
+
+/// What enforces a built-in sandbox.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SandboxKind {
+    /// This machine's kernel.
+    #[default]
+    Local,
+    /// Docker or Podman.
+    Container,
+    /// Nothing.
+    Unconfined,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum Network {
+    Hosts(Vec<String>),
+    Open(Open),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Open {
+    Open,
+}
+
+pub(crate) fn read_network<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    Ok(match Network::deserialize(deserializer)? {
+        Network::Hosts(hosts) => hosts,
+        Network::Open(Open::Open) => vec![hosts::OPEN.into()],
+    })
+}
+
+/// A path need not be UTF-8, and is written out only to be checked.
+fn write_path<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
+}
+
+fn write_paths<S: Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(paths.iter().map(|path| path.to_string_lossy()))
 }
 
 impl Settings {
-    pub fn new(workspace: PathBuf) -> Self {
+    pub(crate) fn new(workspace: PathBuf) -> Self {
         Self { workspace, ..Self::default() }
     }
 
-    pub fn outside(&self) -> Outside {
+    pub(crate) fn outside(&self) -> Outside {
         self.outside.clone().unwrap_or_else(Outside::current)
     }
 
-    pub fn traits(&self) -> Traits {
+    pub(crate) fn traits(&self) -> Traits {
         let outside = self.outside();
         let folder = outside.expand(&self.workspace);
         Traits {
@@ -40,27 +120,20 @@ impl Settings {
             access: self.access,
             unconfined: false,
             setup: self.setup.clone(),
-            setup_time: self.setup_time,
+            setup_time: self.setup_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
             setup_lasts: true,
             hidden: self.hide.iter().map(|path| outside.expand(path)).collect(),
             secrets: self.grants.secrets.keys().cloned().collect(),
         }
     }
 
-    /// Finds the mistakes that show without starting anything.
-    pub fn check(&self, needs: &Needs) -> Result<(), SandboxError> {
-        self.root(needs, &self.outside())?;
-        if self.memory_mb == Some(0) || self.processes == Some(0) {
-            return Err(SandboxError::new("`memory_mb` and `processes` must be above 0; leave one out for no limit"));
-        }
-        let Grants { network, secrets, .. } = self.grants(needs)?;
-        let wrong = |key: &'static str| move |why| SandboxError::new(format!("in `{key}`, {why}"));
-        network.iter().try_for_each(|entry| check_network_entry(entry)).map_err(wrong("network"))?;
-        secrets.values().flatten().try_for_each(|host| check_secret_host(host)).map_err(wrong("secrets"))
+    /// Finds a workspace that cannot be used.
+    pub(crate) fn check(&self, needs: &Needs) -> Result<(), SandboxError> {
+        self.root(needs, &self.outside()).map(drop)
     }
 
     /// The real path of the folder that this session works in.
-    pub fn root(&self, needs: &Needs, outside: &Outside) -> Result<PathBuf, SandboxError> {
+    pub(crate) fn root(&self, needs: &Needs, outside: &Outside) -> Result<PathBuf, SandboxError> {
         let given = outside.expand(needs.folder.as_deref().unwrap_or(&self.workspace));
         let unusable = |why: &dyn std::fmt::Display| {
             SandboxError::new(format!("cannot use {} as the workspace: {why}; check `workspace`", given.display()))
@@ -70,7 +143,7 @@ impl Settings {
     }
 
     /// A tool's own grants if it has them, or else the shell's.
-    pub fn grants<'a>(&'a self, needs: &'a Needs) -> Result<&'a Grants, SandboxError> {
+    pub(crate) fn grants<'a>(&'a self, needs: &'a Needs) -> Result<&'a Grants, SandboxError> {
         let grants = needs.grants.as_ref().unwrap_or(&self.grants);
         for name in grants.env.iter().chain(grants.secrets.keys()) {
             check_variable(name).map_err(SandboxError::new)?;
@@ -156,7 +229,7 @@ macro_rules! builder_methods {
 
         /// How long [`setup`](Self::setup) may take. The default is 900.
         pub fn setup_seconds(mut self, seconds: u64) -> Self {
-            self.settings.setup_time = Some(std::time::Duration::from_secs(seconds));
+            self.settings.setup_seconds = Some(seconds.min($crate::settings::MOST_SECONDS.into()) as f64);
             self
         }
 

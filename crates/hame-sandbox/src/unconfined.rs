@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use crate::host::{self, Background};
 use crate::outside::Variables;
 use crate::running::{Output, Running};
-use crate::settings::{Settings, builder_methods, with_environment};
+use crate::settings::{SandboxKind, Settings, builder_methods, with_environment};
 use crate::{
     Command, Ending, Entry, EntryKind, Needs, Process, Sandbox, SandboxError, Traits, Workspace, files, hosts,
 };
@@ -30,13 +30,19 @@ pub struct Unconfined {
 impl Unconfined {
     /// Works in the folder `workspace`.
     pub fn new(workspace: impl Into<PathBuf>) -> Self {
-        Self { settings: Settings::new(workspace.into()) }
+        Settings::new(workspace.into()).into()
     }
 
     builder_methods!();
 }
 
 with_environment!(Unconfined);
+
+impl From<Settings> for Unconfined {
+    fn from(settings: Settings) -> Self {
+        Self { settings: Settings { kind: SandboxKind::Unconfined, ..settings } }
+    }
+}
 
 #[async_trait]
 impl Sandbox for Unconfined {
@@ -66,6 +72,10 @@ impl Sandbox for Unconfined {
 
     fn check(&self, needs: &Needs) -> Result<(), SandboxError> {
         self.settings.check(needs)
+    }
+
+    fn spec(&self) -> Option<&Settings> {
+        Some(&self.settings)
     }
 
     fn traits(&self) -> Traits {

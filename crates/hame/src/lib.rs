@@ -66,6 +66,21 @@ pub mod durable {
     pub use hame_temporal::{Cluster, ClusterBuilder, Session, SessionBuilder, Worker};
 }
 
+/// An agent's definition as plain data, with the keys of `hame.toml`, for programs that get it from elsewhere.
+///
+/// ```
+/// use hame::{Limits, json, spec};
+///
+/// let limits: Limits = spec::read(json!({ "steps": 20 })).unwrap();
+/// let mistake = spec::read::<Limits>(json!({ "steps": 0 })).unwrap_err();
+/// assert_eq!(mistake.to_string(), "steps: it must be at least 1");
+/// ```
+pub mod spec {
+    pub use hame_runtime::Restrictions;
+    pub use hame_runtime::spec::{AgentSpec, JsonSchema, McpSpec, Mistake, SandboxSpec, read, schema};
+    pub use hame_sandbox::SandboxKind;
+}
+
 /// What it takes to implement [`Model`].
 pub mod model {
     pub use hame_models::{Delta, ModelError, ModelErrorKind, Request, RequestCache, SeenRequest};

@@ -10,7 +10,7 @@ use crate::world::{SANDBOX, World, bash, say};
 
 const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
-/// Each entry is a file, then a line `= WORDS` with how its error starts, after the file's name.
+/// The mistakes that only a file can have. Each entry is a file, then a line `= WORDS` with how its error starts, after the file's name.
 const MISTAKES: &str = include_str!("../fixtures/mistakes.txt");
 
 fn load(folder: &Path, text: impl AsRef<[u8]>) -> hame_runtime::Result<Agent> {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Risk, Verdict, nearest};
 use command_pattern::Fit;
-pub use permissions::{Mode, Permissions};
+pub use permissions::{Mode, Permissions, rule_lists};
 use rule::Rule;
 pub use rule::{RuleError, check_rule, name_glob};
 use shell::Line;

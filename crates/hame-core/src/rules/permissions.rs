@@ -1,7 +1,11 @@
 //! The permission settings, as a user writes them.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 /// What happens to a call that no rule covers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Mode {
     /// Read and write tools run, and irreversible ones ask.
@@ -19,14 +23,33 @@ pub enum Mode {
 ///
 /// A rule is a glob on a tool's name, with an optional pattern for its command or path: `github__list_*`,
 /// `bash(cargo test *)` or `write_file(migrations/**)`.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Permissions {
+    /// For calls that no rule matches. Under "risk", only irreversible tools ask.
+    #[serde(rename = "default")]
     pub(super) mode: Mode,
+    /// Rules such as "github__list_*" or "bash(cargo test *)", for calls that run.
     pub(super) allow: Vec<String>,
+    /// Rules for calls that wait for a person.
     pub(super) ask: Vec<String>,
+    /// Rules for calls that are blocked.
     pub(super) deny: Vec<String>,
+    /// Tools whose results are outside text. Once one has answered, guarded tools ask.
     pub(super) untrusted: Vec<String>,
+    /// Tools that ask after untrusted text, even if allowed. Default: every irreversible tool.
     pub(super) guarded: Option<Vec<String>>,
+}
+
+/// Each list of rules, by its key.
+pub fn rule_lists(permissions: &Permissions) -> [(&'static str, &[String]); 5] {
+    [
+        ("allow", &permissions.allow),
+        ("ask", &permissions.ask),
+        ("deny", &permissions.deny),
+        ("untrusted", &permissions.untrusted),
+        ("guarded", permissions.guarded.as_deref().unwrap_or_default()),
+    ]
 }
 
 impl Permissions {

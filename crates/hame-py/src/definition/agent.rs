@@ -1,10 +1,10 @@
 //! The settings of an agent.
 
-use hame::{Agent, Decision, Limits, Price, Subagent, Verdict};
-use hame_runtime::binding;
+use hame::spec::AgentSpec;
+use hame::{Agent, Decision, Limits, Subagent, Verdict};
 use pyo3::prelude::*;
 
-use super::harness::{MODES, harness};
+use super::harness::harness;
 use super::hook::{call_for_python, hook};
 use super::{ConfigFile, Settings};
 use crate::convert::{Json, Text};
@@ -12,26 +12,24 @@ use crate::scripted::ScriptedModel;
 
 pub fn agent(settings: &Settings<'_>) -> PyResult<Agent> {
     let mut agent = on_model(settings)?;
-    agent = settings.set(agent, "name", |agent, name: String| agent.name(name))?;
-    agent = settings.set(agent, "base_url", |agent, url: String| agent.base_url(url))?;
-    agent = settings.set(agent, "api_key_env", |agent, variable: String| agent.api_key_env(variable))?;
-    if settings.get("temperature")?.is_some_and(|temperature: f64| !temperature.is_finite()) {
-        return Err(settings.wrong("temperature", "it must be a finite number"));
+    let function = settings.child("instructions")?.filter(|given| given.object.is_callable());
+    let not_data: &[&str] =
+        if function.is_some() { &["model", "output_schema", "instructions"] } else { &["model", "output_schema"] };
+    let spec: AgentSpec = settings.read_over(Json::of(agent.spec()).0, not_data)?;
+    agent = agent.with_spec(spec);
+    if let Some(Json(schema)) = settings.get("_output_schema")? {
+        agent = agent.output_schema(schema);
     }
-    agent = settings.set(agent, "temperature", Agent::temperature)?;
-    agent = settings.set(agent, "reasoning_effort", |agent, effort: String| agent.reasoning_effort(effort))?;
-    agent = settings.set(agent, "_output_schema", |agent, Json(schema)| agent.output_schema(schema))?;
-    agent = instructions(agent, settings)?;
-    let mut limits =
-        settings.child("limits")?.map_or_else(|| Ok(binding::limits(&agent).clone()), |given| limits(&given))?;
-    limits = settings.set(limits, "max_iterations", Limits::steps)?;
-    agent = agent.limits(limits);
-    if let Some(price) = settings.child("price")? {
-        agent = agent.price(price.set(
-            Price::new(price.need("input")?, price.need("output")?),
-            "cached_input",
-            Price::cached_input,
-        )?);
+    if let Some(steps) = settings.get("max_iterations")? {
+        let limits = Limits::steps(agent.spec().limits().clone(), steps);
+        agent = agent.limits(limits);
+    }
+    if let Some(function) = function {
+        let function = function.callback()?;
+        agent = agent.instructions_from(move |context| {
+            let function = function.clone();
+            async move { function.call(&context, "instructions", ()).await.map(|Text(text)| text) }
+        });
     }
     if let Some(approver) = settings.function("on_approval")? {
         agent = agent.approver(move |context, pending| {
@@ -57,31 +55,10 @@ fn on_model(settings: &Settings<'_>) -> PyResult<Agent> {
     }
 }
 
-fn instructions(agent: Agent, settings: &Settings<'_>) -> PyResult<Agent> {
-    let Some(function) = settings.child("instructions")?.filter(|given| given.object.is_callable()) else {
-        return settings.set(agent, "instructions", |agent, Text(text)| agent.instructions(text));
-    };
-    let function = function.callback()?;
-    Ok(agent.instructions_from(move |context| {
-        let function = function.clone();
-        async move { function.call(&context, "instructions", ()).await.map(|Text(text)| text) }
-    }))
-}
-
-fn limits(settings: &Settings<'_>) -> PyResult<Limits> {
-    let mut limits = settings.set(Limits::new(), "steps", Limits::steps)?;
-    limits = settings.set(limits, "tokens", Limits::tokens)?;
-    limits = settings.set(limits, "cost_usd", Limits::cost_usd)?;
-    limits = settings.set_seconds(limits, "seconds", Limits::time)?;
-    limits = settings.set(limits, "context_tokens", Limits::context_tokens)?;
-    limits = settings.set_seconds(limits, "tool_seconds", Limits::tool_time)?;
-    settings.set(limits, "tool_output_bytes", Limits::tool_output_bytes)
-}
-
 /// The harness, with the parts of it that Python gives to the agent.
 fn whole_harness(settings: &Settings<'_>) -> PyResult<hame::Harness> {
     let mut whole = harness(&settings.of(settings.need("harness")?))?;
-    if let Some(mode) = settings.choice("permission_mode", MODES)? {
+    if let Some(mode) = settings.variant("permission_mode")? {
         whole = whole.change_permissions(|permissions| permissions.default_mode(mode));
     }
     if let Some(policy) = settings.function("permission_policy")? {
@@ -98,9 +75,7 @@ fn whole_harness(settings: &Settings<'_>) -> PyResult<hame::Harness> {
         });
     }
     for settings in settings.children("subagents")? {
-        let mut subagent = Subagent::new(settings.need::<String>("name")?, settings.need::<String>("description")?);
-        subagent = settings.set(subagent, "instructions", |subagent, Text(text)| subagent.instructions(text))?;
-        whole = whole.subagent(settings.set_list(subagent, "tools", |it, globs: Vec<String>| it.tools(globs))?);
+        whole = whole.subagent(settings.read::<Subagent>()?.name(settings.need::<String>("name")?));
     }
     match settings.child("_answer_check")? {
         Some(check) => hook(whole, &check),

@@ -1,17 +1,13 @@
 //! The settings of a harness, its rules and its tools.
 
-use hame::{CommandTool, Harness, Mode, Permissions, Tool};
-use hame_runtime::binding;
+use hame::{CommandTool, Harness, Permissions, Tool};
 use pyo3::prelude::*;
 
 use super::hook::{Returned, hook};
 use super::sandbox::sandbox;
 use super::servers::servers_and_skills;
-use super::{ConfigFile, Settings, apply};
+use super::{ConfigFile, Settings};
 use crate::convert::{Json, Place, Text};
-
-pub const MODES: &[(&str, Mode)] =
-    &[("risk", Mode::Risk), ("allow", Mode::Allow), ("ask", Mode::Ask), ("deny", Mode::Deny)];
 
 pub fn harness(settings: &Settings<'_>) -> PyResult<Harness> {
     let file = settings.get::<Bound<'_, ConfigFile>>("_file")?;
@@ -21,7 +17,7 @@ pub fn harness(settings: &Settings<'_>) -> PyResult<Harness> {
     }
     for settings in settings.children("tools")? {
         let tool = if settings.kind()? == "function" { function(&settings)? } else { command(&settings)? };
-        harness = harness.tool(settings.set_seconds(tool.risk(settings.variant("risk")?), "seconds", Tool::timeout)?);
+        harness = harness.tool(tool);
     }
     for settings in settings.children("_hooks")? {
         harness = hook(harness, &settings)?;
@@ -29,10 +25,12 @@ pub fn harness(settings: &Settings<'_>) -> PyResult<Harness> {
     if let Some(settings) = settings.child("permissions")? {
         harness = permissions(harness, &settings)?;
     }
-    harness = settings.set_list(harness, "protect", |it, paths: Vec<Place>| {
-        paths.into_iter().fold(it, |it, Place(path)| it.protect(path))
-    })?;
-    harness = settings.set_list(harness, "secrets", |it, names: Vec<String>| names.iter().fold(it, Harness::secret))?;
+    for Place(path) in settings.list("protect")?.unwrap_or_default() {
+        harness = harness.protect(path);
+    }
+    for variable in settings.list::<String>("secrets")?.unwrap_or_default() {
+        harness = harness.secret(variable);
+    }
     servers_and_skills(harness, settings)
 }
 
@@ -47,28 +45,33 @@ fn permissions(mut harness: Harness, settings: &Settings<'_>) -> PyResult<Harnes
         ("guarded", Permissions::guarded),
     ];
     for (name, add) in lists {
-        harness = settings.set_list(harness, name, |harness, rules| harness.change_permissions(|it| add(it, rules)))?;
+        if let Some(rules) = settings.list(name)? {
+            harness = harness.change_permissions(|permissions| add(permissions, rules));
+        }
     }
-    let mode = settings.choice("default", MODES)?;
-    Ok(harness.change_permissions(|permissions| apply(permissions, mode, Permissions::default_mode)))
+    if let Some(mode) = settings.variant("default")? {
+        harness = harness.change_permissions(|permissions| permissions.default_mode(mode));
+    }
+    Ok(harness)
 }
 
 fn function(settings: &Settings<'_>) -> PyResult<Tool> {
-    let (Text(name), Text(description)) = (settings.need("name")?, settings.need("description")?);
-    let (Json(parameters), function) = (settings.need("parameters")?, settings.callback()?);
-    Ok(Tool::with_schema(name, description, parameters, move |context, arguments| {
+    let Text(name) = settings.need("name")?;
+    let Text(description) = settings.need("description")?;
+    let Json(parameters) = settings.need("parameters")?;
+    let function = settings.callback()?;
+    let mut tool = Tool::with_schema(name, description, parameters, move |context, arguments| {
         let function = function.clone();
         async move { function.call(&context, "tool", (Json(arguments),)).await.map(|Returned(output)| output) }
-    }))
+    });
+    if let Some(time) = settings.seconds("seconds")? {
+        tool = tool.timeout(time);
+    }
+    Ok(tool.risk(settings.variant("risk")?.unwrap_or_default()))
 }
 
 fn command(settings: &Settings<'_>) -> PyResult<Tool> {
-    let (Text(name), Text(description)) = (settings.need("name")?, settings.need("description")?);
-    let mut tool = CommandTool::new(name, description, settings.argv()?);
-    tool = settings.set(tool, "parameters", |tool, Json(schema)| tool.parameters(schema))?;
-    tool = settings.set_flag(tool, "on_host", |tool| tool.on_host("."))?;
-    tool = settings.set_flag(tool, "_is_function", binding::as_function)?;
-    tool = settings.set_network(tool, CommandTool::network)?;
-    tool = settings.set_secrets(tool, CommandTool::secret)?;
-    settings.set_list(tool, "env", |tool, names: Vec<String>| tool.env(names)).map(Tool::from)
+    let Text(name) = settings.need("name")?;
+    let tool = settings.read::<CommandTool>()?.name(name);
+    Ok(if settings.need("_is_function")? { tool.function() } else { tool }.into())
 }

@@ -18,10 +18,7 @@ pub fn hook(harness: Harness, settings: &Settings<'_>) -> PyResult<Harness> {
         let (methods, time) = (settings.need("methods")?, settings.seconds("seconds")?);
         return Ok(harness.hook(PythonHook { callback: settings.callback()?, methods, time }));
     }
-    let mut hook = CommandHook::new(settings.variant("on")?, settings.argv()?);
-    hook = settings.set_list(hook, "tools", |hook, globs: Vec<String>| hook.tools(globs))?;
-    hook = settings.set_flag(hook, "on_host", |hook| hook.on_host("."))?;
-    Ok(harness.hook(settings.set_seconds(hook, "seconds", CommandHook::timeout)?))
+    Ok(harness.hook(settings.read::<CommandHook>()?))
 }
 
 struct PythonHook {

@@ -3,52 +3,34 @@
 use std::path::{Path, PathBuf};
 
 use hame::sandbox::{Command, Ending, Needs, SandboxError, Stream, Traits, Workspace};
-use hame::{Access, ContainerSandbox, Harness, LocalSandbox, Sandbox, Unconfined, async_trait, json};
+use hame::spec::SandboxSpec;
+use hame::{Harness, Sandbox, async_trait, json};
 use pyo3::prelude::*;
 
-use super::{Settings, apply};
+use super::Settings;
 use crate::callback::Callback;
 use crate::convert::Json;
 
-const ACCESS: &[(&str, Access)] = &[("full", Access::Full), ("files", Access::Files), ("none", Access::None)];
-
-/// The built-in kinds have the same builder methods, and no trait for them.
-macro_rules! configured {
-    ($sandbox:expr, $settings:expr) => {{
-        let settings = $settings;
-        let mut it = apply($sandbox, settings.choice("access", ACCESS)?, |it, access| it.access(access));
-        it = settings.set_list(it, "read", |it, paths: Vec<PathBuf>| it.read(paths))?;
-        it = settings.set_list(it, "write", |it, paths: Vec<PathBuf>| it.write(paths))?;
-        it = settings.set_list(it, "hide", |it, paths: Vec<PathBuf>| it.hide(paths))?;
-        it = settings.set_network(it, |it, hosts| it.network(hosts))?;
-        it = settings.set_list(it, "env", |it, names: Vec<String>| it.env(names))?;
-        it = settings.set_secrets(it, |it, name, hosts| it.secret(name, hosts))?;
-        it = settings.set(it, "setup", |it, line: String| it.setup(line))?;
-        it =
-            settings.set_seconds(it, "setup_seconds", |it, time| it.setup_seconds(time.as_secs_f64().ceil() as u64))?;
-        it = settings.set(it, "memory_mb", |it, megabytes| it.memory_mb(megabytes))?;
-        it = settings.set(it, "processes", |it, count| it.processes(count))?;
-        settings.set(it, "force", |it, force| it.force(force))?
-    }};
-}
-
 pub fn sandbox(harness: Harness, settings: &Settings<'_>) -> PyResult<Harness> {
-    let workspace = || settings.need::<PathBuf>("workspace");
-    Ok(match settings.kind()?.as_str() {
-        "none" => harness,
-        "local" => harness.sandbox(configured!(LocalSandbox::new(workspace()?), settings)),
-        "unconfined" => harness.sandbox(configured!(Unconfined::new(workspace()?), settings)),
-        "container" => {
-            let image: String = settings.need("image")?;
-            harness.sandbox(configured!(ContainerSandbox::new(image, workspace()?), settings))
-        }
-        _ => {
+    match settings.kind()?.as_str() {
+        "none" => Ok(harness),
+        "python" => {
             let mut traits = Traits::default();
-            traits.access = settings.choice("access", ACCESS)?.unwrap_or_default();
-            (traits.setup, traits.setup_time) = (settings.get("setup")?, settings.seconds("setup_seconds")?);
-            harness.sandbox(PythonSandbox { callback: settings.callback()?, traits })
+            traits.access = settings.variant("access")?.unwrap_or_default();
+            traits.setup = settings.get("setup")?;
+            traits.setup_time = settings.seconds("setup_seconds")?;
+            Ok(harness.sandbox(PythonSandbox { callback: settings.callback()?, traits }))
         }
-    })
+        kind => {
+            let mut spec: SandboxSpec = settings.read_over(json!({ "kind": kind }), &["kind"])?;
+            // JSON cannot spell a path that is not UTF-8.
+            spec.workspace = settings.need("workspace")?;
+            spec.read = settings.list("read")?.unwrap_or_default();
+            spec.write = settings.list("write")?.unwrap_or_default();
+            spec.hide = settings.list("hide")?.unwrap_or_default();
+            Ok(harness.sandbox_from_spec(spec))
+        }
+    }
 }
 
 struct PythonSandbox {

@@ -11,13 +11,12 @@ use hame_sandbox::{Needs, Traits};
 
 use crate::agent::{Definition, ModelChoice};
 use crate::executor::Toolbox;
+use crate::spec::NOT_A_NAME;
 use crate::text::redact::Secrets;
 use crate::tools::schema::Schema;
 use crate::tools::source::ToolSource;
-use crate::tools::tool::{Demands, is_legal_name};
-use crate::{Error, Result, Tool, tools};
-
-pub(crate) const NOT_A_NAME: &str = "what looks like its value; give the name of an environment variable that holds it";
+use crate::tools::tool::Demands;
+use crate::{CommandHook, Error, Result, Tool, tools};
 
 pub(crate) struct Assembly {
     definition: Arc<Definition>,
@@ -40,26 +39,21 @@ pub(crate) struct Assembly {
 impl Assembly {
     pub fn new(definition: &Arc<Definition>) -> Result<Self> {
         let harness = &definition.harness;
-        definition.limits.check(definition.price.as_ref())?;
+        harness.validate(&definition.spec)?;
         let sandbox = harness.sandbox.as_ref().map(|sandbox| sandbox.traits());
         let mut tools = tools::builtins(harness, sandbox.as_ref());
         tools.extend(harness.tools.iter().cloned());
-        check_tools(definition, &tools)?;
 
         let sources = harness.sources();
         let mut demands: Vec<Demands> = harness.tools.iter().map(|tool| tool.traits.demands.clone()).collect();
-        demands.extend(harness.hook_demands.iter().cloned());
+        demands.extend(harness.command_hooks.iter().map(CommandHook::demands));
         for source in &sources {
             demands.extend(source.check()?);
-        }
-        if sandbox.is_none() && demands.iter().any(|demands| demands.sandbox) {
-            let problem = "a tool, hook or server is to run in the sandbox, and there is none";
-            return Err(Error::config(format!("{problem}; add a sandbox, or let it run on the host")));
         }
 
         let mut variables = harness.secrets.clone();
         if let ModelChoice::Named(name) = &definition.model {
-            variables.extend(hame_models::key_variables(name, &definition.endpoint));
+            variables.extend(hame_models::key_variables(name, &definition.endpoint()));
         }
         variables.extend(sandbox.iter().flat_map(|sandbox| sandbox.secrets.iter().cloned()));
         variables.extend(demands.iter().flat_map(|it| it.secrets.iter().chain(&it.optional_secrets).cloned()));
@@ -81,7 +75,7 @@ impl Assembly {
             sources,
             tools,
             demands,
-            hooks_need_sandbox: harness.hook_demands.iter().any(|demands| demands.sandbox),
+            hooks_need_sandbox: harness.command_hooks.iter().any(|hook| hook.demands().sandbox),
             shared_toolbox: OnceLock::new(),
         })
     }
@@ -93,7 +87,7 @@ impl Assembly {
         let model = match &self.definition.model {
             ModelChoice::Given(model) => Arc::clone(model),
             ModelChoice::Named(name) => {
-                hame_models::open(name, &self.endpoint).map_err(|error| Error::config(error.to_string()))?
+                hame_models::open(name, &self.endpoint()).map_err(|error| Error::config(error.to_string()))?
             }
         };
         Ok(self.model.get_or_init(|| model))
@@ -129,26 +123,4 @@ impl Deref for Assembly {
     fn deref(&self) -> &Definition {
         &self.definition
     }
-}
-
-fn check_tools(definition: &Definition, tools: &[Tool]) -> Result<()> {
-    let harness = &definition.harness;
-    let names = tools.iter().map(Tool::name).chain(harness.subagents.iter().map(|subagent| subagent.name.as_str()));
-    let mut seen = std::collections::HashSet::new();
-    for name in names {
-        if !is_legal_name(name) {
-            return Err(Error::config(format!("the tool name {name:?} must be 1 to 64 letters, digits, _ or -")));
-        }
-        if !seen.insert(name) {
-            return Err(Error::config(format!("two tools are named {name:?}; rename one")));
-        }
-    }
-    for tool in &harness.tools {
-        let name = tool.name();
-        if tool.spec.parameters["type"] != "object" {
-            return Err(Error::config(format!("the parameters of {name} must be a schema of type \"object\"")));
-        }
-        tool.schema().map_err(|why| Error::config(format!("the parameters of {name} are no valid schema: {why}")))?;
-    }
-    Ok(())
 }

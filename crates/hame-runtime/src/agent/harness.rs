@@ -10,10 +10,10 @@ use hame_core::Verdict;
 use hame_core::rules::Permissions;
 use hame_sandbox::{Sandbox, Traits};
 
+use crate::spec::{self, AgentSpec, FromCode, HarnessSpec, Mistake, OwnTool, Spec};
 use crate::tools::context::Deps;
 use crate::tools::source::ToolSource;
-use crate::tools::tool::Demands;
-use crate::{CommandHook, Context, Hook, Tool, ToolCall};
+use crate::{CommandHook, Context, Hook, Subagent, Tool, ToolCall};
 
 pub(crate) type Policy = dyn Fn(Context, ToolCall) -> BoxFuture<'static, Verdict> + Send + Sync;
 
@@ -23,13 +23,15 @@ pub struct Harness {
     pub(crate) sandbox: Option<Arc<dyn Sandbox>>,
     pub(crate) tools: Vec<Tool>,
     pub(crate) hooks: Vec<Arc<dyn Hook>>,
-    /// Of those hooks that are commands.
-    pub(crate) hook_demands: Vec<Demands>,
+    /// Those of the hooks that are commands.
+    pub(crate) command_hooks: Vec<CommandHook>,
     pub(crate) permissions: Permissions,
     pub(crate) policies: Vec<Arc<Policy>>,
     pub(crate) subagents: Vec<Subagent>,
     pub(crate) state: Deps,
     pub(crate) protected: Vec<PathBuf>,
+    /// Those of the protected paths that the harness was read from.
+    pub(crate) definition_files: Vec<PathBuf>,
     pub(crate) secrets: Vec<String>,
     #[cfg(feature = "mcp")]
     pub(crate) mcps: crate::tools::mcp::Mcps,
@@ -62,6 +64,16 @@ impl Harness {
         self
     }
 
+    /// Sets the sandbox to the built-in one that these keys describe.
+    #[cfg(feature = "sandbox")]
+    pub fn sandbox_from_spec(self, spec: spec::SandboxSpec) -> Self {
+        match spec.kind {
+            hame_sandbox::SandboxKind::Local => self.sandbox(hame_sandbox::LocalSandbox::from(spec)),
+            hame_sandbox::SandboxKind::Container => self.sandbox(hame_sandbox::ContainerSandbox::from(spec)),
+            hame_sandbox::SandboxKind::Unconfined => self.sandbox(hame_sandbox::Unconfined::from(spec)),
+        }
+    }
+
     /// Adds a tool.
     pub fn tool(mut self, tool: impl Into<Tool>) -> Self {
         self.tools.push(tool.into());
@@ -70,7 +82,7 @@ impl Harness {
 
     /// Adds a hook. Hooks run in the order in which they were added.
     pub fn hook(mut self, hook: impl Hook) -> Self {
-        self.hook_demands.extend((&hook as &dyn Any).downcast_ref().map(CommandHook::demands));
+        self.command_hooks.extend((&hook as &dyn Any).downcast_ref::<CommandHook>().cloned());
         self.hooks.push(Arc::new(hook));
         self
     }
@@ -126,6 +138,87 @@ impl Harness {
     pub(crate) fn sources(&self) -> Vec<Arc<dyn ToolSource>> {
         [self.linked.skills, self.linked.mcp].into_iter().flatten().map(|source| source(self)).collect()
     }
+
+    /// Protects a file that the harness was read from.
+    #[cfg(feature = "config")]
+    pub(crate) fn defined_by(mut self, file: PathBuf) -> Self {
+        self.definition_files.push(file.clone());
+        self.protect(file)
+    }
+
+    #[cfg(feature = "config")]
+    pub(crate) fn from_spec(spec: HarnessSpec) -> Self {
+        let HarnessSpec { connectors, skills, sandbox, permissions, tools, mcp, hooks, subagents } = spec;
+        let mut harness = Self::new().permissions(permissions);
+        if let Some(sandbox) = sandbox {
+            harness = harness.sandbox_from_spec(sandbox);
+        }
+        for (name, server) in mcp {
+            harness = harness.mcp(name, server);
+        }
+        for entry in connectors {
+            harness = harness.connector(entry.connector());
+        }
+        for skill in skills {
+            harness = harness.skill(crate::Skill(skill));
+        }
+        for (name, tool) in tools {
+            harness = harness.tool(tool.name(name));
+        }
+        for (name, subagent) in subagents {
+            harness = harness.subagent(subagent.name(name));
+        }
+        for hook in hooks {
+            harness = harness.hook(hook);
+        }
+        harness
+    }
+
+    /// Those of its parts that are data.
+    fn spec(&self) -> HarnessSpec {
+        let commands = self.tools.iter().filter_map(|tool| tool.traits.command.as_deref());
+        HarnessSpec {
+            #[cfg(feature = "mcp")]
+            connectors: self.mcps.connectors().cloned().map(spec::ConnectorEntry::Table).collect(),
+            #[cfg(not(feature = "mcp"))]
+            connectors: Vec::new(),
+            #[cfg(feature = "mcp")]
+            mcp: self.mcps.specs().map(|(name, server)| (name.to_owned(), server.clone())).collect(),
+            #[cfg(not(feature = "mcp"))]
+            mcp: Default::default(),
+            #[cfg(feature = "skills")]
+            skills: self.skills.iter().map(|skill| skill.0.clone()).collect(),
+            #[cfg(not(feature = "skills"))]
+            skills: Vec::new(),
+            sandbox: self.sandbox.as_ref().and_then(|sandbox| sandbox.spec()).cloned(),
+            permissions: self.permissions.clone(),
+            tools: commands.map(|command| (command.name.clone(), command.clone())).collect(),
+            hooks: self.command_hooks.clone(),
+            subagents: self.subagents.iter().map(|subagent| (subagent.name.clone(), subagent.clone())).collect(),
+        }
+    }
+
+    /// Gives the validator the definition of an agent with this harness.
+    pub(crate) fn validate(&self, agent: &AgentSpec) -> Result<(), Mistake> {
+        let sandbox = self.sandbox.as_ref().map(|sandbox| sandbox.traits());
+        let built_in = crate::tools::builtins(self, sandbox.as_ref());
+        let tools = self.tools.iter().map(|tool| OwnTool {
+            name: tool.name(),
+            takes_an_object: tool.spec.parameters["type"] == "object",
+            schema_error: tool.schema().err(),
+        });
+        let code = FromCode {
+            has_sandbox: sandbox.is_some(),
+            built_in_tools: built_in.iter().map(Tool::name).collect(),
+            tools: tools.collect(),
+            subagents: self.subagents.iter().map(|subagent| subagent.name.as_str()).collect(),
+            #[cfg(feature = "mcp")]
+            servers: self.mcps.specs().map(|(name, _)| name).collect(),
+            #[cfg(not(feature = "mcp"))]
+            servers: Vec::new(),
+        };
+        spec::check(&Spec { agent: agent.clone(), harness: self.spec() }, &code)
+    }
 }
 
 impl fmt::Debug for Harness {
@@ -133,33 +226,5 @@ impl fmt::Debug for Harness {
         (f.debug_struct("Harness").field("sandbox", &self.sandbox.is_some()).field("tools", &self.tools))
             .field("subagents", &self.subagents)
             .finish_non_exhaustive()
-    }
-}
-
-/// An agent that the model can hand a task to. It has a context of its own, and shares everything else.
-#[derive(Clone, Debug)]
-pub struct Subagent {
-    pub(crate) name: String,
-    pub(crate) description: String,
-    pub(crate) instructions: String,
-    pub(crate) tools: Option<Vec<String>>,
-}
-
-impl Subagent {
-    /// A subagent that has all of the harness's tools, but for other subagents.
-    pub fn new(name: impl Into<String>, description: impl Into<String>) -> Self {
-        Self { name: name.into(), description: description.into(), instructions: String::new(), tools: None }
-    }
-
-    /// Sets its instructions, which stand in place of the agent's.
-    pub fn instructions(mut self, instructions: impl Into<String>) -> Self {
-        self.instructions = instructions.into();
-        self
-    }
-
-    /// Gives it only the tools whose names match one of these globs.
-    pub fn tools(mut self, globs: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.tools = Some(globs.into_iter().map(Into::into).collect());
-        self
     }
 }

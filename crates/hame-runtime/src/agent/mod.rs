@@ -1,18 +1,21 @@
 //! A model with its instructions, limits and harness.
 
 pub(crate) mod assembly;
+mod digest;
 pub(crate) mod harness;
-pub(crate) mod limits;
+pub(crate) mod restrictions;
 
 use std::fmt;
+use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
-use hame_models::{Endpoint, Model};
+use hame_models::Model;
 use schemars::JsonSchema;
 use serde_json::Value;
 
 use crate::agent::assembly::Assembly;
+use crate::spec::AgentSpec;
 use crate::tools::schema;
 use crate::{Context, Decision, Harness, Limits, PendingCall, Price, Result, Run, Session, SessionBuilder};
 use crate::{SessionInfo, Status, Store, ToolInfo};
@@ -29,21 +32,22 @@ pub struct Agent {
 
 #[derive(Clone)]
 pub(crate) struct Definition {
-    pub name: String,
+    pub spec: AgentSpec,
     pub model: ModelChoice,
-    pub endpoint: Endpoint,
-    pub instructions: String,
     pub instructions_fn: Option<Arc<InstructionsFn>>,
-    pub temperature: Option<f64>,
-    pub reasoning_effort: Option<String>,
-    pub output_schema: Option<Value>,
-    pub limits: Limits,
-    pub price: Option<Price>,
     pub harness: Harness,
     pub approver: Option<Arc<Approver>>,
     pub store: Store,
     /// Whether the user chose the store, and so wants every session kept.
     pub store_given: bool,
+}
+
+impl Deref for Definition {
+    type Target = AgentSpec;
+
+    fn deref(&self) -> &AgentSpec {
+        &self.spec
+    }
 }
 
 #[derive(Clone)]
@@ -74,17 +78,14 @@ impl Agent {
     }
 
     fn on(model: ModelChoice) -> Self {
+        let mut spec = AgentSpec::default();
+        if let ModelChoice::Named(name) = &model {
+            spec.model = Some(name.clone());
+        }
         let definition = Definition {
-            name: "hame".into(),
+            spec,
             model,
-            endpoint: Endpoint::default(),
-            instructions: String::new(),
             instructions_fn: None,
-            temperature: None,
-            reasoning_effort: None,
-            output_schema: None,
-            limits: Limits::default(),
-            price: None,
             harness: Harness::default(),
             approver: None,
             store: Store::memory(),
@@ -98,24 +99,40 @@ impl Agent {
         Self { definition: self.definition, assembly: Arc::default() }
     }
 
+    /// Its own keys, as data: all but those of its harness.
+    pub fn spec(&self) -> &AgentSpec {
+        &self.definition.spec
+    }
+
+    /// Replaces its own keys. It keeps its model if `spec` names none.
+    pub fn with_spec(self, mut spec: AgentSpec) -> Self {
+        self.change(|agent| {
+            match &spec.model {
+                Some(name) => agent.model = ModelChoice::Named(name.clone()),
+                None => spec.model = agent.spec.model.take(),
+            }
+            agent.spec = spec;
+        })
+    }
+
     /// Sets its name, for traces and as its durable task queue. The default is `hame`.
     pub fn name(self, name: impl Into<String>) -> Self {
-        self.change(|agent| agent.name = name.into())
+        self.change(|agent| agent.spec.name = name.into())
     }
 
     /// Sets the address of the provider's API, such as `http://localhost:8080/v1`.
     pub fn base_url(self, url: impl Into<String>) -> Self {
-        self.change(|agent| agent.endpoint.base_url = Some(url.into()))
+        self.change(|agent| agent.spec.base_url = Some(url.into()))
     }
 
     /// Names the environment variable that holds the provider's key.
     pub fn api_key_env(self, variable: impl Into<String>) -> Self {
-        self.change(|agent| agent.endpoint.api_key_env = Some(variable.into()))
+        self.change(|agent| agent.spec.api_key_env = Some(variable.into()))
     }
 
     /// Sets the system prompt.
     pub fn instructions(self, instructions: impl Into<String>) -> Self {
-        self.change(|agent| agent.instructions = instructions.into())
+        self.change(|agent| agent.spec.instructions = instructions.into())
     }
 
     /// Adds instructions that depend on the session. The function is called once for each prompt.
@@ -128,17 +145,17 @@ impl Agent {
 
     /// Sets the temperature, which is otherwise not sent.
     pub fn temperature(self, temperature: f64) -> Self {
-        self.change(|agent| agent.temperature = Some(temperature))
+        self.change(|agent| agent.spec.temperature = Some(temperature))
     }
 
     /// Sets the reasoning effort, in the provider's own words. It is otherwise not sent.
     pub fn reasoning_effort(self, effort: impl Into<String>) -> Self {
-        self.change(|agent| agent.reasoning_effort = Some(effort.into()))
+        self.change(|agent| agent.spec.reasoning_effort = Some(effort.into()))
     }
 
     /// Demands an answer in JSON that fits this schema.
     pub fn output_schema(self, schema: Value) -> Self {
-        self.change(|agent| agent.output_schema = Some(schema))
+        self.change(|agent| agent.spec.output_schema = Some(schema))
     }
 
     /// Demands an answer that fits `T`, which [`RunResult::output`](crate::RunResult::output) then reads.
@@ -148,12 +165,12 @@ impl Agent {
 
     /// Sets the limits.
     pub fn limits(self, limits: Limits) -> Self {
-        self.change(|agent| agent.limits = limits)
+        self.change(|agent| agent.spec.limits = limits)
     }
 
     /// Sets the price of tokens, so that turns report their cost.
     pub fn price(self, price: Price) -> Self {
-        self.change(|agent| agent.price = Some(price))
+        self.change(|agent| agent.spec.price = Some(price))
     }
 
     /// Sets the harness.
@@ -219,8 +236,8 @@ impl Agent {
 
 impl fmt::Debug for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Definition { name, model, harness, .. } = &*self.definition;
-        (f.debug_struct("Agent").field("name", name).field("model", &model.name()).field("harness", harness))
+        let Definition { spec, model, harness, .. } = &*self.definition;
+        (f.debug_struct("Agent").field("name", &spec.name).field("model", &model.name()).field("harness", harness))
             .finish_non_exhaustive()
     }
 }

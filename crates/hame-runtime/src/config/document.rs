@@ -8,11 +8,12 @@ use std::path::{Component, Path, PathBuf};
 use hame_core::size;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Number, Value};
 use toml::Spanned;
-use toml::de::{DeTable, DeValue, ValueDeserializer};
+use toml::de::{DeTable, DeValue};
 
-use super::shape;
 use crate::Error;
+use crate::spec::{self, KeyPath, Mistake, shape};
 use crate::text::decode::decode;
 
 /// The text of a TOML file, read once, so that what is hashed is what is parsed.
@@ -36,7 +37,7 @@ impl Document {
     /// A document as if `bytes` had been read from `path`.
     pub fn new(path: impl AsRef<Path>, bytes: &[u8]) -> Result<Self, Error> {
         let shown = path.as_ref().to_owned();
-        let path = locate(&shown).map_err(|why| Error::config(format!("cannot find {}: {why}", shown.display())))?;
+        let path = absolute(&shown).map_err(|why| Error::config(format!("cannot find {}: {why}", shown.display())))?;
         Ok(Self { shown, path, text: decode(bytes), digest: blake3::hash(bytes).to_hex().to_string() })
     }
 
@@ -56,41 +57,57 @@ impl Document {
     }
 
     /// Parses the text. `T`'s JSON Schema says which keys, types and ranges are allowed.
-    pub fn parse<T: DeserializeOwned + JsonSchema>(&self) -> Result<T, Error> {
+    pub fn parse<T: DeserializeOwned + JsonSchema + 'static>(&self) -> Result<T, Error> {
+        spec::read(self.json()?).map_err(|mistake| self.locate(&mistake))
+    }
+
+    /// The file's keys and values, in the order in which they are written.
+    pub(super) fn json(&self) -> Result<Value, Error> {
         let root = self.tree().map_err(|error| self.syntax_error(&error))?;
-        shape::check(&root, &shape::schema_of::<T>()).map_err(|misfit| self.error_at(misfit.offset, misfit.message))?;
-        T::deserialize(ValueDeserializer::from(root))
-            .map_err(|error| self.error_at(error.span().map_or(0, |span| span.start), error.message()))
+        json_of(&KeyPath::default(), root.get_ref()).map_err(|mistake| self.locate(&mistake))
     }
 
     /// An error about the value at `keys`, such as `["hooks", "0", "command"]`.
     ///
     /// It points at the line of the deepest of those keys that the file has.
     pub fn error(&self, keys: &[&str], message: impl Display) -> Error {
+        let (path, offset) = self.find(keys);
+        self.error_at(offset, path.mistake(message))
+    }
+
+    /// The mistake as an error that names this file and the line.
+    pub(super) fn locate(&self, mistake: &Mistake) -> Error {
+        let keys: Vec<&str> = mistake.keys().iter().map(String::as_str).collect();
+        self.error_at(self.find(&keys).1, format_args!("{mistake}{}", mistake.toml_hint))
+    }
+
+    /// The path that `keys` spell, and where the deepest of them that the file has begins.
+    fn find(&self, keys: &[&str]) -> (KeyPath, usize) {
         let mut offset = 0;
-        let mut name = String::new();
+        let mut path = KeyPath::default();
         let root = self.tree().ok();
         let mut value = root.as_ref();
         for key in keys {
-            let index = key.parse::<usize>().ok().filter(|_| value.is_some_and(|value| value.get_ref().is_array()));
-            value = value.and_then(|value| match index {
-                Some(index) => value.get_ref().get(index),
-                None => value.get_ref().get(*key),
-            });
-            offset = value.map_or(offset, |value| value.span().start);
-            if index.is_none() {
-                name = shape::join(&name, key);
+            let is_list = value.is_some_and(|value| value.get_ref().is_array());
+            if let Some(index) = key.parse::<usize>().ok().filter(|_| is_list) {
+                value = value.and_then(|value| value.get_ref().get(index));
+                path = path.index(index);
+            } else {
+                value = value.and_then(|value| value.get_ref().get(*key));
+                path = path.key(key);
             }
+            offset = value.map_or(offset, |value| value.span().start);
         }
-        self.error_at(offset, format_args!("{name}: {message}"))
+        (path, offset)
     }
 
     /// The absolute form of the path written at `keys`.
-    pub fn resolve(&self, keys: &[&str], written: &str) -> Result<PathBuf, Error> {
-        if written.contains('\0') {
+    pub fn resolve(&self, keys: &[&str], written: impl AsRef<Path>) -> Result<PathBuf, Error> {
+        let written = written.as_ref();
+        if written.as_os_str().as_encoded_bytes().contains(&0) {
             return Err(self.error(keys, "a path cannot hold a NUL character"));
         }
-        let path = match Path::new(written).strip_prefix("~") {
+        let path = match written.strip_prefix("~") {
             Ok(rest) => match dirs::home_dir() {
                 Some(home) => home.join(rest),
                 None => return Err(self.error(keys, "there is no home folder for ~; set HOME, or write the path out")),
@@ -141,8 +158,37 @@ impl Document {
     }
 }
 
+fn json_of(at: &KeyPath, value: &DeValue<'_>) -> Result<Value, Mistake> {
+    match value {
+        DeValue::Table(table) => {
+            let mut entries: Vec<_> = table.iter().collect();
+            entries.sort_by_key(|(key, _)| key.span().start);
+            let mut object = Map::new();
+            for (key, value) in entries {
+                let key = key.get_ref();
+                object.insert(key.to_string(), json_of(&at.key(key), value.get_ref())?);
+            }
+            Ok(object.into())
+        }
+        DeValue::Array(items) => {
+            items.iter().enumerate().map(|(index, item)| json_of(&at.index(index), item.get_ref())).collect()
+        }
+        DeValue::String(text) => Ok(text.to_string().into()),
+        DeValue::Integer(number) => match i64::from_str_radix(number.as_str(), number.radix()) {
+            Ok(number) => Ok(number.into()),
+            Err(_) => Err(at.mistake("the number is too large")),
+        },
+        DeValue::Float(number) => match number.as_str().parse().ok().and_then(Number::from_f64) {
+            Some(number) => Ok(number.into()),
+            None => Err(at.mistake(shape::NOT_FINITE)),
+        },
+        DeValue::Boolean(flag) => Ok((*flag).into()),
+        DeValue::Datetime(_) => Err(at.mistake("a date must be in quotes")),
+    }
+}
+
 /// Follows links in the folder but not in the name, so that a linked file's paths start beside the link.
-fn locate(path: &Path) -> io::Result<PathBuf> {
+fn absolute(path: &Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
     Ok(match (path.parent().and_then(|folder| folder.canonicalize().ok()), path.file_name()) {
         (Some(folder), Some(name)) => folder.join(name),

@@ -1,26 +1,24 @@
-//! `hame.toml`: turns a file into an agent through the public builders, and gives each mistake its line.
+//! `hame.toml`: reads a file into the spec, and gives each mistake its line.
 
-mod agent;
 mod document;
-mod harness;
-mod keys;
-mod sandbox;
-mod shape;
-mod sources;
+mod model;
+mod paths;
+mod readiness;
 
 use std::path::{Path, PathBuf};
 
 pub use document::Document;
-use keys::Keys;
 
+use crate::spec::{self, AgentSpec, HarnessSpec, Mistake, SandboxSpec, Spec};
 pub use crate::text::decode::decode;
-use crate::{Agent, Harness, Result};
+use crate::{Agent, Error, Harness, Result};
 
 /// A config whose keys and types are right. Its values are checked as they are built into an agent or a harness.
 #[derive(Debug)]
 pub struct Config {
     document: Document,
-    keys: Keys,
+    /// As it is written: its paths are not resolved yet.
+    spec: Spec,
     /// Whether the user wrote the document, so that an error can point into it.
     written: bool,
     model: Option<String>,
@@ -35,14 +33,15 @@ impl Config {
 
     /// Parses a file that was read already.
     pub fn parse(document: Document) -> Result<Self> {
-        Ok(Self { keys: document.parse()?, document, written: true, model: None, workspace: None })
+        Ok(Self { spec: document.parse()?, document, written: true, model: None, workspace: None })
     }
 
     /// What stands in for a file: a local sandbox on `folder`, with no network.
     pub fn without_file(folder: &Path) -> Result<Self> {
-        let keys = Keys { sandbox: Some(Default::default()), ..Keys::default() };
+        let harness = HarnessSpec { sandbox: Some(SandboxSpec::default()), ..HarnessSpec::default() };
+        let spec = Spec { harness, ..Spec::default() };
         let document = Document::new(folder.join("hame.toml"), b"")?;
-        Ok(Self { document, keys, written: false, model: None, workspace: Some(folder.to_owned()) })
+        Ok(Self { document, spec, written: false, model: None, workspace: Some(folder.to_owned()) })
     }
 
     /// The file, if there is one.
@@ -59,11 +58,38 @@ impl Config {
     pub fn with_workspace(self, folder: impl Into<PathBuf>) -> Self {
         Self { workspace: Some(folder.into()), ..self }
     }
+
+    /// The agent, with its harness. Keys and tokens need not be set.
+    pub fn agent(&self) -> Result<Agent> {
+        let mut spec = self.agent_spec()?;
+        spec.output_schema = self.output_schema()?;
+        let harness = self.checked_harness(&spec)?;
+        Ok(Agent::new(spec.model.clone().unwrap_or_default()).with_spec(spec).harness(harness))
+    }
+
+    /// The harness. The files that define it are read-only in its sandbox.
+    pub fn harness(&self) -> Result<Harness> {
+        self.checked_harness(&AgentSpec::default())
+    }
+
+    fn checked_harness(&self, agent: &AgentSpec) -> Result<Harness> {
+        let mut harness = Harness::from_spec(self.harness_spec()?);
+        harness.validate(agent).map_err(|mistake| self.locate(&mistake))?;
+        for file in self.file().map(|file| file.path().to_owned()).into_iter().chain(self.output_schema_file()?) {
+            harness = harness.defined_by(file);
+        }
+        Ok(harness)
+    }
+
+    /// The mistake as an error that names its file and line.
+    fn locate(&self, mistake: &Mistake) -> Error {
+        self.document.locate(mistake)
+    }
 }
 
 /// The JSON Schema of `hame.toml`, for editors.
 pub fn json_schema() -> serde_json::Value {
-    shape::schema_of::<Keys>()
+    serde_json::Value::clone(&spec::schema::<Spec>())
 }
 
 impl Agent {

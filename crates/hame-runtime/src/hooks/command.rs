@@ -1,6 +1,5 @@
 //! A hook that is a command: one JSON object in, and an exit code out.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,64 +7,26 @@ use anyhow::{Context as _, anyhow, bail};
 use async_trait::async_trait;
 use hame_core::message::{Message, Reply};
 use hame_core::rules::name_glob;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Flow, Hook};
 use crate::executor::arguments_of;
+use crate::spec::{CommandHook, HookEvent, Seconds};
 use crate::tools::tool::Demands;
 use crate::workspace::program::{Place, Program};
 use crate::{Context, Output, ToolCall};
 
-/// When a [`CommandHook`] runs. See the methods of [`Hook`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub enum HookEvent {
-    PreAgentTurn,
-    PreLlmCall,
-    PostLlmCall,
-    PreToolCall,
-    PostToolCall,
-    PostAgentTurn,
-}
-
-/// A command that reads one JSON object on standard input. Exit 0 goes on, and any other refuses.
-#[derive(Clone, Debug)]
-pub struct CommandHook {
-    on: HookEvent,
-    program: Program,
-    tools: Option<Vec<String>>,
-    timeout: Option<Duration>,
-}
-
 impl CommandHook {
-    /// A hook that runs `command` in the sandbox at this event.
-    pub fn new(on: HookEvent, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { on, program: Program::new(command), tools: None, timeout: None }
-    }
-
-    /// Runs it outside the sandbox, in this folder.
-    pub fn on_host(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.program.place = Place::Host(folder.into());
-        self
-    }
-
-    /// Runs a tool hook only for the tools whose names match one of these globs.
-    pub fn tools(mut self, globs: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.tools = Some(globs.into_iter().map(Into::into).collect());
-        self
-    }
-
-    /// Sets how long it may take, in place of the agent's limit for tools.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = Some(timeout);
-        self
+    fn program(&self) -> Program {
+        let mut program = Program::new(&self.command);
+        if self.on_host {
+            program.place = Place::Host(self.host_folder.clone());
+        }
+        program
     }
 
     pub(crate) fn demands(&self) -> Demands {
-        self.program.demands()
+        self.program().demands()
     }
 
     async fn covers(&self, context: &Context, on: HookEvent, call: &ToolCall) -> anyhow::Result<bool> {
@@ -88,7 +49,7 @@ impl CommandHook {
         if !context.context().is_null() {
             input["context"] = context.context().clone();
         }
-        let finished = self.program.run(context, input.to_string().into_bytes(), Duration::MAX, true).await?;
+        let finished = self.program().run(context, input.to_string().into_bytes(), Duration::MAX, true).await?;
         if finished.code != Some(0) {
             return Ok(Flow::Refuse(finished.report()));
         }
@@ -172,6 +133,6 @@ impl Hook for CommandHook {
     }
 
     fn timeout(&self) -> Option<Duration> {
-        self.timeout
+        self.seconds.map(|Seconds(time)| time)
     }
 }

@@ -10,7 +10,6 @@ use async_trait::async_trait;
 use hame_core::message::{Message, Reply};
 use serde_json::Value;
 
-pub use command::{CommandHook, HookEvent};
 pub(crate) use dispatch::{Hooks, guarded};
 
 use crate::{Context, Next, Output, ToolCall};

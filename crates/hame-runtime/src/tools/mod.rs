@@ -18,8 +18,6 @@ pub(crate) mod tool;
 
 use hame_sandbox::Traits;
 
-pub use command::CommandTool;
-
 use crate::{Harness, Tool};
 
 pub(crate) const SANDBOX_TOOLS: Option<fn(&Traits) -> Vec<Tool>> = cfg_select! {

@@ -56,6 +56,8 @@ pub(crate) struct ToolTraits {
     /// What runs, beyond the spec. An approval does not outlast a change to it.
     pub definition: String,
     pub demands: Demands,
+    /// Its keys, if it is a command.
+    pub command: Option<Arc<crate::spec::CommandTool>>,
 }
 
 /// What a tool or hook that runs a command demands of the harness.

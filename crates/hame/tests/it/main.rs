@@ -13,4 +13,5 @@ mod rewind;
 mod scripts;
 mod sessions;
 mod skills;
+mod spec;
 mod subagents;

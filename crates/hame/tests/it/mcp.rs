@@ -196,21 +196,9 @@ async fn a_sandboxed_server_sees_only_what_the_sandbox_does() {
     assert_eq!(fixture.turn(&open(&agent).await, &calls).await.0, ["True", "False", "True"]);
 }
 
-#[tokio::test]
-async fn a_server_that_is_described_wrongly_is_refused_before_anything_starts() {
-    let local = || LocalMcp::new(["server"]);
-    for (harness, says) in [
-        (Harness::new().mcp("s", local()).connector("s"), "two MCP servers or connectors"),
-        (Harness::new().mcp("s", RemoteMcp::new("example.com/mcp")), "must start with https://"),
-        (
-            Harness::new().mcp("s", RemoteMcp::new("http://localhost").auth_header_env_var("A", "HAME_UNSET")),
-            "HAME_UNSET",
-        ),
-        (Harness::new().mcp("s", local().tools(["["])), "bad glob"),
-        (Harness::new().mcp("s", local().network(["example.com"])), "only a sandboxed server"),
-        (Harness::new().mcp("s", local().sandboxed()), "there is none"),
-    ] {
-        let error = Agent::with_model(ScriptedModel::new([])).harness(harness).check().unwrap_err();
-        assert!(error.kind() == hame::ErrorKind::Config && error.to_string().contains(says), "{error}");
-    }
+#[test]
+fn a_server_whose_token_is_not_set_is_refused_before_anything_starts() {
+    let server = RemoteMcp::new("http://localhost").auth_header_env_var("A", "HAME_UNSET");
+    let error = Agent::with_model(ScriptedModel::new([])).harness(Harness::new().mcp("s", server)).check().unwrap_err();
+    assert!(error.kind() == hame::ErrorKind::Config && error.to_string().contains("HAME_UNSET"), "{error}");
 }

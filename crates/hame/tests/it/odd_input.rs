@@ -76,14 +76,11 @@ async fn a_glob_too_intricate_to_compile_is_an_error_wherever_it_is_given() {
         Harness::new().subagent(Subagent::new("helper", "Helps.").tools([&glob])),
         Harness::new().mcp("server", LocalMcp::new(["true"]).tools([&glob])),
         with_tool(Risk::Read).sandbox(sandbox().hide([&glob])),
+        Harness::new().hook(CommandHook::new(HookEvent::PreToolCall, ["true"]).on_host(".").tools([&glob])),
     ] {
         let error = agent(harness, [call("act")]).0.run("go").await.unwrap_err();
         assert!(error.to_string().contains("bad glob"), "{error}");
     }
-    let hook = CommandHook::new(HookEvent::PreToolCall, ["true"]).on_host(".").tools([&glob]);
-    let (agent, model) = agent(with_tool(Risk::Read).hook(hook), [call("act")]);
-    agent.run("go").await.unwrap();
-    assert!(results(&model)[0].contains("bad glob"));
 }
 
 #[tokio::test]
@@ -111,7 +108,7 @@ async fn a_mistake_in_the_sandbox_is_found_before_the_model_is_asked() {
         (LocalSandbox::new(folder.path().join("missing")), "check `workspace`"),
         (sandbox().network(["https://example.com"]), "leave out the scheme"),
         (sandbox().env(["A=b"]), "names of variables"),
-        (sandbox().memory_mb(0), "above 0"),
+        (sandbox().memory_mb(0), "at least 1"),
     ] {
         let (agent, model) = agent(Harness::new().sandbox(sandbox), []);
         let error = agent.run("go").await.unwrap_err();

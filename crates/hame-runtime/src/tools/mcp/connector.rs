@@ -6,7 +6,8 @@ use reqwest::Url;
 use tokio::time::timeout;
 
 use super::login;
-use super::servers::{Connector, Headers};
+use super::servers::Headers;
+use crate::spec::Connector;
 use crate::tools::studio;
 use crate::{Error, Result};
 

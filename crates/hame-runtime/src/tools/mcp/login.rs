@@ -6,7 +6,8 @@ use hame_mcp::oauth::Login;
 
 use super::connector;
 use super::server::{self, Server};
-use super::servers::{Connector, Kind};
+use super::servers::Kind;
+use crate::spec::Connector;
 use crate::{Agent, Error, Result};
 
 /// How long the user has, unless Studio says otherwise.
@@ -39,12 +40,12 @@ pub async fn sign_in(agent: &Agent, name: &str, show: impl AsyncFnOnce(&str) -> 
         Kind::Local(_) => Err(Error::config("it is a local program, which needs no login; pass it a token with env")),
         Kind::Connector(connector) => with_studio(connector, show).await,
         Kind::Remote(remote)
-            if remote.header_variables.keys().any(|name| name.eq_ignore_ascii_case("authorization")) =>
+            if remote.spec.auth_header_env_vars.keys().any(|name| name.eq_ignore_ascii_case("authorization")) =>
         {
             Err(Error::config("it gets its Authorization from auth_header_env_vars; remove that to use OAuth"))
         }
         Kind::Remote(remote) => {
-            let endpoint = server.endpoint(&remote.url, &server::fixed_headers(remote)?)?;
+            let endpoint = server.endpoint(remote.spec.url(), &server::fixed_headers(remote)?)?;
             let tokens = server::tokens(remote, &endpoint)?;
             with_oauth(endpoint, tokens, show).await.map_err(|error| Error::failed(error.to_string()))
         }

@@ -7,7 +7,6 @@ mod offer;
 mod server;
 mod servers;
 
-use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -17,11 +16,13 @@ pub use login::{SignIn, sign_in};
 pub use offer::ToolChange;
 use server::Server;
 use servers::Kind;
-pub use servers::{Connector, LocalMcp, Mcp, RemoteMcp};
+pub use servers::{LocalMcp, Mcp, RemoteMcp};
 
+pub use crate::spec::Connector;
+use crate::spec::McpSpec;
 use crate::tools::source::{Offer, ToolSource};
 use crate::tools::tool::Demands;
-use crate::{Agent, Context, Error, Harness, Result, lock};
+use crate::{Agent, Context, Harness, Result, lock};
 
 /// With more tools than this, they are offered only once `find_tools` has found them.
 const MOST_OFFERED: usize = 30;
@@ -70,6 +71,21 @@ impl Mcps {
     pub fn names(&self) -> Vec<&str> {
         self.servers.iter().map(|(name, _)| name.as_str()).collect()
     }
+
+    /// The servers that are no connectors, with their names.
+    pub fn specs(&self) -> impl Iterator<Item = (&str, &McpSpec)> {
+        self.servers.iter().filter_map(|(name, kind)| match kind {
+            Kind::Remote(RemoteMcp { spec, .. }) | Kind::Local(LocalMcp { spec }) => Some((name.as_str(), spec)),
+            Kind::Connector(_) => None,
+        })
+    }
+
+    pub fn connectors(&self) -> impl Iterator<Item = &Connector> {
+        self.servers.iter().filter_map(|(_, kind)| match kind {
+            Kind::Connector(connector) => Some(connector),
+            Kind::Remote(_) | Kind::Local(_) => None,
+        })
+    }
 }
 
 /// All servers are one source, since `find_tools` counts and ranks across them.
@@ -86,11 +102,7 @@ struct Source {
 #[async_trait]
 impl ToolSource for Source {
     fn check(&self) -> Result<Vec<Demands>> {
-        let mut names = HashSet::new();
-        match self.servers.iter().find(|server| !names.insert(&server.name)) {
-            Some(twice) => Err(Error::config(format!("two MCP servers or connectors are named {:?}", twice.name))),
-            None => self.servers.iter().map(|server| server.check()).collect(),
-        }
+        Ok(self.servers.iter().map(|server| server.demands()).collect())
     }
 
     async fn offer(&self, context: &Context) -> Result<Offer> {

@@ -10,7 +10,8 @@ use hame_mcp::{Client, Definition, Listing, Progress, offered_name};
 use serde_json::{Value, json};
 
 use super::server::Server;
-use super::servers::{Kind, Settings};
+use super::servers::Kind;
+use crate::spec::{Seconds, ServerSettings};
 use crate::tools::source::Offer;
 use crate::{Context, Error, Output, Result, Tool, lock, text};
 
@@ -110,11 +111,11 @@ impl Session {
             Arc::clone(&session).call(at, context, arguments)
         });
         tool.risk = if definition.read_only() { Risk::Read } else { Risk::Irreversible };
-        tool.timeout = server.kind.settings().timeout;
+        tool.timeout = server.kind.settings().seconds.map(|Seconds(time)| time);
         (tool.traits.source, tool.traits.alias) = (server.title(), alias);
         tool.traits.definition = match &server.kind {
-            Kind::Remote(remote) => json!([definition.name, remote.url]),
-            Kind::Local(local) => json!([definition.name, local.command, local.sandboxed]),
+            Kind::Remote(remote) => json!([definition.name, remote.spec.url()]),
+            Kind::Local(local) => json!([definition.name, local.spec.command(), local.spec.sandboxed]),
             Kind::Connector(connector) => json!([definition.name, connector.name, connector.credentials_name]),
         }
         .to_string();
@@ -160,7 +161,7 @@ impl Session {
     }
 }
 
-pub(super) fn filter(settings: &Settings) -> Result<Option<Vec<GlobMatcher>>, String> {
+fn filter(settings: &ServerSettings) -> Result<Option<Vec<GlobMatcher>>, String> {
     let compile = |globs: &Vec<String>| globs.iter().map(|glob| name_glob(glob)).collect();
     settings.tools.as_ref().map(compile).transpose()
 }

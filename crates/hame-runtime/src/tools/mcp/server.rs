@@ -13,7 +13,8 @@ use hame_sandbox::{Grants, SandboxError, Workspace};
 use serde_json::json;
 
 use super::servers::{Headers, Kind, LocalMcp, RemoteMcp};
-use super::{connector, login, offer};
+use super::{connector, login};
+use crate::spec::Seconds;
 use crate::tools::studio;
 use crate::tools::tool::Demands;
 use crate::{Context, Error, Result, Store, lock};
@@ -52,53 +53,40 @@ impl Server {
         format!("{kind} {:?}", self.name)
     }
 
-    pub fn check(&self) -> Result<Demands> {
-        let wrong = |problem: &str| Error::config(format!("{}: {problem}", self.title()));
-        if self.name.trim().is_empty() {
-            return Err(wrong("its name is empty"));
-        }
-        offer::filter(self.kind.settings()).map_err(|error| wrong(&format!("its tools have a bad glob: {error}")))?;
+    /// What its command and its secrets demand of the harness.
+    pub fn demands(&self) -> Demands {
         let variables = self.secret_variables().into_iter().map(str::to_owned).collect();
-        match &self.kind {
-            Kind::Connector(_) => {}
-            Kind::Remote(remote) => {
-                let headers: Headers =
-                    remote.header_variables.keys().map(|name| (name.clone(), String::new())).collect();
-                self.endpoint(&remote.url, &headers).map_err(|error| wrong(&error.to_string()))?;
-            }
-            Kind::Local(local) => {
-                let Grants { network, secrets, .. } = &local.grants;
-                if local.command.is_empty() {
-                    return Err(wrong("its command is empty"));
-                } else if !(local.sandboxed || (network.is_empty() && secrets.is_empty())) {
-                    return Err(wrong("network and secrets bind only a sandboxed server; sandbox it, or use env"));
-                }
-                let is_privileged = !local.sandboxed || local.grants != Grants::default();
-                return Ok(Demands {
-                    sandbox: local.sandboxed,
-                    privileged: if is_privileged { local.command.clone() } else { Vec::new() },
-                    folder: (!local.sandboxed).then(|| local.folder.clone()),
-                    secrets: secrets.keys().cloned().collect(),
-                    optional_secrets: variables,
-                });
-            }
+        if let Kind::Local(LocalMcp { spec }) = &self.kind {
+            let is_privileged = !spec.sandboxed || spec.grants != Grants::default();
+            return Demands {
+                sandbox: spec.sandboxed,
+                privileged: if is_privileged { spec.command().to_vec() } else { Vec::new() },
+                folder: (!spec.sandboxed).then(|| spec.folder()),
+                secrets: spec.grants.secrets.keys().cloned().collect(),
+                optional_secrets: variables,
+            };
         }
         // An optional server whose token is not set is one that cannot be reached.
-        Ok(match self.kind.settings().optional {
-            true => Demands { optional_secrets: variables, ..Demands::default() },
-            false => Demands { secrets: variables, ..Demands::default() },
-        })
+        if self.kind.settings().optional {
+            Demands { optional_secrets: variables, ..Demands::default() }
+        } else {
+            Demands { secrets: variables, ..Demands::default() }
+        }
     }
 
     /// The variables whose values the server is given and a result must not show.
     pub fn secret_variables(&self) -> Vec<&str> {
         match &self.kind {
             Kind::Connector(_) => vec![studio::KEY],
-            Kind::Remote(remote) => {
-                remote.header_variables.values().chain(&remote.client_secret_variable).map(String::as_str).collect()
-            }
+            Kind::Remote(remote) => remote
+                .spec
+                .auth_header_env_vars
+                .values()
+                .chain(&remote.spec.oauth_client_secret_env)
+                .map(String::as_str)
+                .collect(),
             Kind::Local(local) => {
-                local.grants.env.iter().map(String::as_str).filter(|name| hame_mcp::looks_secret(name)).collect()
+                local.spec.grants.env.iter().map(String::as_str).filter(|name| hame_mcp::looks_secret(name)).collect()
             }
         }
     }
@@ -106,10 +94,10 @@ impl Server {
     /// Pins belong to a name with its address or command, so that two projects' servers of one name do not clash.
     pub fn pins(&self, store: &Store) -> Result<Pins> {
         let identity = match &self.kind {
-            Kind::Remote(remote) => json!([self.name, remote.url]),
+            Kind::Remote(remote) => json!([self.name, remote.spec.url()]),
             Kind::Connector(connector) => json!([self.name, connector::gateway(connector)?.as_str()]),
-            Kind::Local(LocalMcp { command, folder, .. }) => {
-                json!([self.name, command, crate::real(folder).to_string_lossy()])
+            Kind::Local(LocalMcp { spec }) => {
+                json!([self.name, spec.command(), crate::real(&spec.folder()).to_string_lossy()])
             }
         };
         let folder = store.folder().map_or_else(Store::default_folder, |folder| Ok(folder.into()))?;
@@ -138,7 +126,7 @@ impl Server {
                         given.map_err(|error| Error::failed(format!("its header function failed: {error:#}")))?,
                     );
                 }
-                let endpoint = self.endpoint(&remote.url, &headers)?;
+                let endpoint = self.endpoint(remote.spec.url(), &headers)?;
                 let tokens = tokens(remote, &endpoint)?;
                 (key_of(&headers), Transport::Http(endpoint.with_tokens(tokens)))
             }
@@ -149,7 +137,7 @@ impl Server {
             return Ok(client);
         }
         let settings = self.kind.settings();
-        let start_time = settings.timeout.unwrap_or(context.timeout()).max(SHORTEST_START);
+        let start_time = settings.seconds.map_or(context.timeout(), |Seconds(time)| time).max(SHORTEST_START);
         let client =
             Arc::new(Client::new(transport, Options { start_time, accept_defaults: settings.accept_defaults }));
         if clients.len() == clients.capacity() {
@@ -174,8 +162,8 @@ impl Server {
     pub async fn explain(&self, error: &hame_mcp::Error) -> String {
         let remedy = match (&self.kind, error.status()) {
             (Kind::Connector(connector), Some(status)) => connector::remedy(connector, status).await,
-            (Kind::Remote(remote), Some(401 | 403)) if !remote.header_variables.is_empty() => {
-                let variables: Vec<_> = remote.header_variables.values().map(String::as_str).collect();
+            (Kind::Remote(remote), Some(401 | 403)) if !remote.spec.auth_header_env_vars.is_empty() => {
+                let variables: Vec<_> = remote.spec.auth_header_env_vars.values().map(String::as_str).collect();
                 Some(format!(
                     "check {}, which must hold the header's whole value, `Bearer ` included",
                     variables.join(", ")
@@ -198,12 +186,18 @@ impl Server {
 }
 
 pub(super) fn fixed_headers(remote: &RemoteMcp) -> Result<Headers> {
-    remote.header_variables.iter().map(|(header, name)| Ok((header.clone(), studio::variable(name)?))).collect()
+    remote
+        .spec
+        .auth_header_env_vars
+        .iter()
+        .map(|(header, name)| Ok((header.clone(), studio::variable(name)?)))
+        .collect()
 }
 
 pub(super) fn tokens(remote: &RemoteMcp, endpoint: &Endpoint) -> Result<Tokens> {
-    let client_secret = remote.client_secret_variable.as_deref().map(studio::variable).transpose()?;
-    let registration = Registration { client_id: remote.client_id.clone(), client_secret, port: remote.redirect_port };
+    let client_secret = remote.spec.oauth_client_secret_env.as_deref().map(studio::variable).transpose()?;
+    let registration =
+        Registration { client_id: remote.spec.oauth_client_id.clone(), client_secret, port: remote.spec.oauth_port };
     Ok(Tokens::new(&Store::default_folder()?, endpoint, registration))
 }
 
@@ -215,21 +209,21 @@ fn key_of(headers: &Headers) -> Key {
 }
 
 async fn launcher(local: &LocalMcp, context: &Context) -> Result<(Key, Transport)> {
-    let command = local.command.clone();
-    if !local.sandboxed {
+    let command = local.spec.command().to_vec();
+    if !local.spec.sandboxed {
         let is_passed = |name: &str| {
             matches!(name, "PATH" | "HOME" | "LANG" | "LANGUAGE")
                 || name.starts_with("LC_")
-                || local.grants.env.iter().any(|named| named == name)
+                || local.spec.grants.env.iter().any(|named| named == name)
         };
         let env: Vec<(OsString, _)> =
             std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed)).collect();
-        let folder = local.folder.clone();
+        let folder = local.spec.folder();
         let launch =
             move || std::future::ready(adapt(hame_sandbox::host::spawn(command.clone(), &folder, env.clone()))).boxed();
         return Ok((Key::Host, Transport::Stdio(Arc::new(launch))));
     }
-    let sandbox = match &local.grants {
+    let sandbox = match &local.spec.grants {
         grants if *grants == Grants::default() => context.workspace().await?,
         grants => {
             // `setup` may be what installs the server.

@@ -13,6 +13,7 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use tokio::sync::OnceCell;
 
+use crate::spec::SkillSpec;
 use crate::tools::source::{Offer, ToolSource};
 use crate::tools::studio;
 use crate::tools::tool::Demands;
@@ -26,23 +27,17 @@ const MOST_NOTICES: usize = 20;
 
 /// A skill, or a folder of skills. Their names and descriptions are read once, when the agent first runs.
 #[derive(Clone, Debug)]
-pub struct Skill(Place);
-
-#[derive(Clone, Debug)]
-enum Place {
-    Local(PathBuf),
-    Registry { id: String, version: Option<u32> },
-}
+pub struct Skill(pub(crate) SkillSpec);
 
 impl Skill {
     /// A folder with a `SKILL.md`, or a folder of such folders.
     pub fn local(folder: impl Into<PathBuf>) -> Self {
-        Self(Place::Local(folder.into()))
+        Self(SkillSpec::Local(folder.into()))
     }
 
     /// A skill in Mistral's registry, fetched with `MISTRAL_API_KEY`. With `None` for a version, it is the latest.
     pub fn registry(id: impl Into<String>, version: impl Into<Option<u32>>) -> Self {
-        Self(Place::Registry { id: id.into(), version: version.into() })
+        Self(SkillSpec::Registry { id: id.into(), version: version.into() })
     }
 }
 
@@ -72,8 +67,8 @@ impl Source {
     async fn load(&self) -> Result<Arc<Catalog>> {
         let folders = try_join_all(self.skills.iter().map(async |Skill(place)| {
             match place {
-                Place::Local(folder) => Ok((folder.clone(), Vec::new())),
-                Place::Registry { id, version } => (registry::fetch(id, *version).await)
+                SkillSpec::Local(folder) => Ok((folder.clone(), Vec::new())),
+                SkillSpec::Registry { id, version } => (registry::fetch(id, *version).await)
                     .map_err(|error| Error::new(error.kind(), format!("registry skill {id:?}: {error}"))),
             }
         }));
@@ -94,8 +89,8 @@ impl Source {
 impl ToolSource for Source {
     fn check(&self) -> Result<Vec<Demands>> {
         let check = |Skill(place): &Skill| match place {
-            Place::Registry { .. } => Ok(Demands { secrets: vec![studio::KEY.into()], ..Demands::default() }),
-            Place::Local(folder) => (folder.metadata().map(|_| Demands::default()))
+            SkillSpec::Registry { .. } => Ok(Demands { secrets: vec![studio::KEY.into()], ..Demands::default() }),
+            SkillSpec::Local(folder) => (folder.metadata().map(|_| Demands::default()))
                 .map_err(|error| Error::config(format!("cannot read the skills in {}: {error}", folder.display()))),
         };
         self.skills.iter().map(check).collect()
@@ -108,7 +103,9 @@ impl ToolSource for Source {
         let spares_workspace =
             |folder: &&std::path::Path| !workspace.as_ref().is_some_and(|root| root.starts_with(folder));
         let named: Vec<_> = (self.skills.iter())
-            .filter_map(|Skill(place)| if let Place::Local(folder) = place { folder.canonicalize().ok() } else { None })
+            .filter_map(
+                |Skill(place)| if let SkillSpec::Local(folder) = place { folder.canonicalize().ok() } else { None },
+            )
             .collect();
         let folders = skills.values().filter_map(|skill| {
             let holder = named.iter().find(|named| skills.len() > MOST_MOUNTS && skill.folder.starts_with(named));

@@ -4,18 +4,35 @@ use std::time::Duration;
 
 use hame_core::machine::{Plan, Spent};
 use hame_core::message::Usage;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use super::Seconds;
 
 /// Where a turn stops. Steps, tokens, cost and time count one turn, subagents included.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Limits {
+    /// Model replies.
+    #[schemars(range(min = 1))]
     steps: u64,
+    /// Input and output tokens together. Default: none.
+    #[schemars(range(min = 1))]
     tokens: Option<u64>,
-    cost_usd: Option<f64>,
-    time: Option<Duration>,
+    /// Dollars, by the `price` table. Default: none.
+    #[schemars(extend("exclusiveMinimum" = 0))]
+    pub(super) cost_usd: Option<f64>,
+    /// Seconds, not counting waits for approval. Default: none.
+    seconds: Option<Seconds>,
+    /// Compact before a request would pass this. Default: when the provider refuses one.
+    #[schemars(range(min = 1))]
     context_tokens: Option<u64>,
+    /// How long a tool, hook or MCP call may take.
+    #[serde(rename = "tool_seconds", with = "super::seconds")]
+    #[schemars(with = "Seconds")]
     pub(crate) tool_time: Duration,
+    /// What the model sees of one result: its head and its tail.
+    #[schemars(range(min = 1))]
     pub(crate) tool_output_bytes: usize,
 }
 
@@ -25,7 +42,7 @@ impl Default for Limits {
             steps: 200,
             tokens: None,
             cost_usd: None,
-            time: None,
+            seconds: None,
             context_tokens: None,
             tool_time: Duration::from_secs(120),
             tool_output_bytes: 30_000,
@@ -59,7 +76,7 @@ impl Limits {
 
     /// The longest time, not counting waits for approval.
     pub fn time(mut self, time: Duration) -> Self {
-        self.time = Some(time);
+        self.seconds = Some(Seconds(time));
         self
     }
 
@@ -81,34 +98,12 @@ impl Limits {
         self
     }
 
-    pub(crate) fn check(&self, price: Option<&Price>) -> Result<()> {
-        let zeros = [
-            ("steps", self.steps == 0),
-            ("tokens", self.tokens == Some(0)),
-            ("cost_usd", self.cost_usd.is_some_and(|dollars| dollars.is_nan() || dollars <= 0.0)),
-            ("seconds", self.time == Some(Duration::ZERO)),
-            ("context_tokens", self.context_tokens == Some(0)),
-            ("tool_seconds", self.tool_time.is_zero()),
-            ("tool_output_bytes", self.tool_output_bytes == 0),
-        ];
-        if let Some((name, _)) = zeros.iter().find(|(_, zero)| *zero) {
-            return Err(Error::config(format!("the limit {name} must be above zero")));
-        }
-        match price {
-            None if self.cost_usd.is_some() => Err(Error::config("the limit cost_usd needs a price for tokens")),
-            Some(price) if !price.rates().iter().all(|rate| rate.is_finite() && *rate >= 0.0) => {
-                Err(Error::config("a price must be a number of dollars, zero or more"))
-            }
-            _ => Ok(()),
-        }
-    }
-
     pub(crate) fn plan(&self, workspace: bool) -> Plan {
         Plan {
             steps: self.steps,
             tokens: self.tokens,
             nano_usd: self.cost_usd.map(|dollars| (dollars * 1e9).round() as u64),
-            millis: self.time.map(|time| u64::try_from(time.as_millis()).unwrap_or(u64::MAX)),
+            millis: self.seconds.map(|Seconds(time)| u64::try_from(time.as_millis()).unwrap_or(u64::MAX)),
             context_tokens: self.context_tokens,
             workspace,
         }
@@ -116,17 +111,24 @@ impl Limits {
 }
 
 /// Dollars per million tokens.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Price {
-    input: f64,
-    cached_input: Option<f64>,
-    output: f64,
+    /// Input. Default: 0.
+    #[schemars(range(min = 0))]
+    pub(super) input: Option<f64>,
+    /// Input that the provider read from its cache. Default: as `input`.
+    #[schemars(range(min = 0))]
+    pub(super) cached_input: Option<f64>,
+    /// Output. Default: 0.
+    #[schemars(range(min = 0))]
+    pub(super) output: Option<f64>,
 }
 
 impl Price {
     /// The prices of input and output.
     pub fn new(input: f64, output: f64) -> Self {
-        Self { input, cached_input: None, output }
+        Self { input: Some(input), cached_input: None, output: Some(output) }
     }
 
     /// The price of input that the provider had cached. The default is the price of other input.
@@ -136,7 +138,7 @@ impl Price {
     }
 
     fn rates(&self) -> [f64; 3] {
-        [self.input, self.cached_input.unwrap_or(self.input), self.output]
+        [self.input, self.cached_input.or(self.input), self.output].map(Option::unwrap_or_default)
     }
 
     pub(crate) fn of(price: Option<&Self>, usage: Usage) -> Spent {
