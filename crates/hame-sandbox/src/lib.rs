@@ -7,6 +7,7 @@ mod container;
 #[cfg(feature = "local")]
 mod diagnosis;
 mod files;
+mod finder;
 pub mod host;
 mod host_prompt;
 mod hosts;
@@ -33,6 +34,7 @@ mod unconfined;
 pub use container::ContainerSandbox;
 #[cfg(feature = "local")]
 pub use diagnosis::{Diagnosis, Finding, diagnose};
+pub use finder::{Finder, settled_change_time};
 pub use host_prompt::{HostAnswer, HostPrompt};
 pub use hosts::{check_network_entry, check_secret_host};
 pub use interface::{

@@ -53,6 +53,7 @@ struct Seatbelt {
     /// Rules are by path, so a cover stays good when the file is replaced.
     covers: Mutex<BTreeSet<(PathBuf, Cover)>>,
     background: Background,
+    awaiting_lingering: tokio::task::AbortHandle,
     _serving: Option<Serving>,
     _scratch: tempfile::TempDir,
 }
@@ -71,15 +72,21 @@ pub(crate) fn start(settings: &Settings, needs: &Needs, program: &Path) -> Resul
     let mut variables = policy.variables(&home, port);
     variables.insert("TMPDIR".into(), temporary.into());
     let proxy = Arc::new(policy.proxy);
+    let guard = Arc::new(Guard::new(policy.layout.clone(), policy.facts));
+    guard.rely_on_covers();
+    let background = Background::default();
+    let (watched, is_empty) = (guard.clone(), background.emptiness());
+    let awaiting = tokio::spawn(async move { watched.await_lingering(|| std::future::ready(is_empty())).await });
     Ok(Box::new(Seatbelt {
         program: program.to_owned(),
         proxy: proxy.clone(),
         port,
         variables,
-        guard: Arc::new(Guard::new(policy.layout.clone(), policy.facts)),
+        guard,
         layout: policy.layout,
         covers: Mutex::default(),
-        background: Background::default(),
+        background,
+        awaiting_lingering: awaiting.abort_handle(),
         _serving: listener.map(|listener| proxy.serve(listener)).transpose().map_err(failed)?,
         _scratch: folder,
     }))
@@ -127,13 +134,22 @@ impl Seatbelt {
         let (argv, variables) = ([&wrapper, argv].concat(), self.variables.clone());
         let (watch, facts) = (self.guard.watch(), self.guard.facts.clone());
         let running = host::start(&argv, self.guard.root(), variables, piped_stdin, Some(&self.background))?;
+        let is_empty = self.background.emptiness();
         let ending = Box::pin(async move {
             let code = running.ending.await?.code;
-            // Without a subreaper, nobody knows what it left running.
-            watch.end(false);
+            // Without a subreaper, a process that leaves its group goes unnoticed.
+            watch.end(is_empty());
             Ok(Ending { code, facts: facts.take() })
         });
         Ok(Running { stdin: running.stdin, stdout: running.stdout, stderr: running.stderr, ending })
+    }
+}
+
+impl Drop for Seatbelt {
+    fn drop(&mut self) {
+        self.awaiting_lingering.abort();
+        drop(std::mem::take(&mut self.background));
+        self.guard.close();
     }
 }
 
@@ -152,12 +168,13 @@ impl Workspace for Seatbelt {
     }
 
     async fn write(&self, path: &Path, content: &[u8]) -> io::Result<()> {
-        self.guard.check_write(&self.resolve(path).await?)?;
+        self.guard.check_write(&self.resolve(path).await?, content)?;
         shell_files::write(self, path, content).await
     }
 
     fn notices(&self) -> Vec<String> {
-        vec!["The macOS sandbox has not been tested on a Mac. Do not rely on it alone for hostile input.".to_owned()]
+        let untested = "The macOS sandbox has not been tested on a Mac. Do not rely on it alone for hostile input.";
+        [untested.to_owned()].into_iter().chain(self.guard.notice()).collect()
     }
 }
 

@@ -5,7 +5,8 @@ use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
 use serde_json::Value;
 
-const REDACTED: &str = "[redacted]";
+/// What stands in a secret's place.
+pub(crate) const MARK: &str = "[redacted]";
 /// A shorter value is a stand-in such as `none`, and replacing it would mangle ordinary text.
 const SHORTEST: usize = 8;
 
@@ -40,7 +41,7 @@ impl Secrets {
 
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
         self.values().iter().fold(text.into(), |text: Cow<'a, str>, value| {
-            if text.contains(value.as_str()) { text.replace(value.as_str(), REDACTED).into() } else { text }
+            if text.contains(value.as_str()) { text.replace(value.as_str(), MARK).into() } else { text }
         })
     }
 

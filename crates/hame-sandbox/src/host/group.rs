@@ -19,6 +19,15 @@ type Groups = Mutex<HashMap<Pid, PipeWriter>>;
 #[derive(Default)]
 pub(crate) struct Background(Arc<Groups>);
 
+impl Background {
+    /// A test of whether every group has ended, which does not keep them alive.
+    #[cfg(all(feature = "local", any(target_os = "macos", all(helper, test))))]
+    pub fn emptiness(&self) -> impl Fn() -> bool + Send + Sync + use<> {
+        let groups = Arc::downgrade(&self.0);
+        move || groups.upgrade().is_none_or(|groups| groups.lock().unwrap_or_else(PoisonError::into_inner).is_empty())
+    }
+}
+
 impl Drop for Background {
     fn drop(&mut self) {
         for (group, watcher) in self.0.lock().unwrap_or_else(PoisonError::into_inner).drain() {

@@ -19,14 +19,12 @@ use super::channel::outcome;
 use super::container::Container;
 use super::link::Link;
 use super::namespaces::cover_steps;
+use super::patrol::Patrol;
 use super::wire::{MOST_BYTES, Message, request};
 use crate::policy::{Guard, Scope};
 use crate::running::{Output, Running, cannot_start, program_of};
 use crate::unconfined::read_file;
 use crate::{Command, Ending, Entry, EntryKind, Process, SandboxError, Workspace};
-
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// What can be done about a cover that is due.
 pub(super) enum Mounts {
@@ -42,7 +40,8 @@ pub(super) struct Confined {
     root: PathBuf,
     guard: Arc<Guard>,
     link: Arc<Mutex<Arc<Link>>>,
-    settling: AbortHandle,
+    patrol: Arc<Patrol>,
+    patrolling: AbortHandle,
     mounts: Mounts,
     /// Held while covers are being made, so that nobody goes ahead without them.
     covering: tokio::sync::Mutex<()>,
@@ -53,15 +52,21 @@ pub(super) struct Confined {
 impl Confined {
     pub fn new(link: Link, guard: Guard, mounts: Mounts, notices: impl IntoIterator<Item = String>) -> Self {
         let (link, guard) = (Arc::new(Mutex::new(Arc::new(link))), Arc::new(guard));
+        if !matches!(mounts, Mounts::None) {
+            guard.rely_on_covers();
+        }
+        let notices = notices.into_iter().chain(guard.notice()).collect();
+        let patrol = Patrol::new(guard.clone(), link.clone());
         Self {
             root: guard.root().to_owned(),
-            settling: tokio::spawn(settle(link.clone(), guard.clone())).abort_handle(),
+            patrolling: tokio::spawn(patrol.clone().run()).abort_handle(),
+            patrol,
             guard,
             link,
             mounts,
             covering: tokio::sync::Mutex::default(),
             next_look_for_reads: Mutex::new(Instant::now()),
-            notices: notices.into_iter().collect(),
+            notices,
         }
     }
 
@@ -72,6 +77,9 @@ impl Confined {
     /// The link, once everything in `scope` is covered.
     async fn covered(&self, scope: Scope) -> io::Result<Arc<Link>> {
         let _turn = self.covering.lock().await;
+        if scope == Scope::All {
+            self.patrol.look().await;
+        }
         let due = self.guard.inspect(scope);
         match &self.mounts {
             _ if due.covers.is_empty() => {}
@@ -146,25 +154,13 @@ impl Confined {
             *next_look() = began + (began.elapsed() * 20).min(Duration::from_millis(100));
         }
         let path = self.root.join(path);
+        if matches!(self.mounts, Mounts::None) {
+            self.guard.check_read(&path)?;
+        }
         if let Some(opened) = path.strip_prefix(&self.root).ok().and_then(|inside| open_beneath(&link.root, inside)) {
             return Ok(opened);
         }
         Ok(link.ask(Message::new(request::OPEN).text(path)).await?.descriptor()?.into())
-    }
-}
-
-/// Notices when what commands left running has ended, so that a `.vscode` made after that counts as the user's again.
-async fn settle(link: Arc<Mutex<Arc<Link>>>, guard: Arc<Guard>) {
-    let (mut lingering, mut pause) = (guard.lingering().subscribe(), FIRST_PAUSE);
-    while let Ok(count) = lingering.wait_for(|count| *count > 0).await.map(|count| *count) {
-        tokio::time::sleep(pause).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
-        let link = link.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        if link.is_quiet().await.unwrap_or(false) {
-            guard.inspect(Scope::All);
-            guard.lingering().send_modify(|now| *now -= count);
-            pause = FIRST_PAUSE;
-        }
     }
 }
 
@@ -202,9 +198,13 @@ impl Workspace for Confined {
         if content.len() + path.as_os_str().len() + 24 > MOST_BYTES {
             return Err(io::Error::new(ErrorKind::FileTooLarge, "one write holds at most 1 GiB"));
         }
-        self.guard.check_write(&path)?;
         let link = self.covered(Scope::All).await?;
-        link.ask(Message::new(request::WRITE).text(path).bytes(content)).await.map(drop)
+        self.guard.check_write(&path, content)?;
+        // A few writes can make a repository, which must not be taken for the user's.
+        let watch = self.guard.watch();
+        let written = link.ask(Message::new(request::WRITE).text(path).bytes(content)).await;
+        watch.end(true);
+        written.map(drop)
     }
 
     async fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
@@ -247,13 +247,13 @@ impl Workspace for Confined {
 
 impl Drop for Confined {
     fn drop(&mut self) {
-        self.settling.abort();
+        self.patrolling.abort();
         let link = self.link();
         link.close();
         // Whatever was still running may have planted something since the last look.
         if self.guard.is_busy() {
             link.wait_until_ended();
-            self.guard.inspect(Scope::All);
         }
+        self.guard.close();
     }
 }

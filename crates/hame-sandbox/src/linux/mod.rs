@@ -10,6 +10,7 @@ mod embedded;
 pub(crate) mod landlock;
 mod link;
 mod namespaces;
+mod patrol;
 #[allow(dead_code, reason = "the helper uses the other half")]
 #[path = "../../helper/plan.rs"]
 mod plan;

@@ -1,15 +1,14 @@
-//! The user's git identity and registry mirrors, copied by allowlist so that no token comes along.
+//! The user's git settings and registry mirrors, copied by allowlist so that no token comes along.
 
 use std::path::{Path, PathBuf};
 
-use super::git::{self, Line, read_small};
+use super::git::user::UserSettings;
+use super::read_small;
 use crate::outside::{Outside, Variables};
 
 const VARIABLES: &str = "GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL PIP_INDEX_URL \
     PIP_EXTRA_INDEX_URL PIP_TRUSTED_HOST PIP_FIND_LINKS UV_INDEX_URL UV_DEFAULT_INDEX UV_EXTRA_INDEX_URL UV_INDEX \
     UV_NATIVE_TLS NPM_CONFIG_REGISTRY npm_config_registry COREPACK_NPM_REGISTRY GOPROXY GOSUMDB GOPRIVATE GONOSUMDB";
-
-const GIT_KEYS: [&str; 5] = ["user.name", "user.email", "init.defaultbranch", "core.autocrlf", "pull.rebase"];
 
 /// A file of `key = value` lines under optional `[section]` lines.
 struct Format {
@@ -66,16 +65,9 @@ pub(super) fn settings(outside: &Outside, root: &Path) -> Carried {
             carried.files.push((format.paths[0].into(), kept.into_bytes()));
         }
     }
-    let folder = outside.get("XDG_CONFIG_HOME").map_or(home.join(".config"), PathBuf::from);
-    let mut identity = String::new();
-    for file in
-        [folder.join("git/config"), outside.get("GIT_CONFIG_GLOBAL").map_or(home.join(".gitconfig"), PathBuf::from)]
-    {
-        add_git_settings(&file, outside, root, 3, &mut identity, &mut carried.authorities);
-    }
-    if !identity.is_empty() {
-        carried.files.push((".gitconfig".into(), identity.into_bytes()));
-    }
+    let git = UserSettings::read(outside, root);
+    carried.files.extend(git.files(outside));
+    carried.authorities.extend(git.path("http.sslcainfo", outside));
     carried
 }
 
@@ -103,38 +95,8 @@ fn filter(format: &Format, text: &str, authorities: &mut Vec<PathBuf>) -> String
     kept
 }
 
-fn add_git_settings(
-    file: &Path,
-    outside: &Outside,
-    root: &Path,
-    depth: u8,
-    kept: &mut String,
-    authorities: &mut Vec<PathBuf>,
-) {
-    let Some(text) = read_small(file).filter(|_| depth > 0) else { return };
-    let path = |value: &str| file.with_file_name("").join(outside.expand(Path::new(value.trim_matches('"'))));
-    let mut applies = false;
-    for (raw, line) in git::lines(&text) {
-        let Line::Setting { key, value } = line else {
-            // People keep one identity for work and one for home with `[includeIf "gitdir:~/work/"]`.
-            if let Some(header) = raw.trim().strip_prefix('[') {
-                let folder = header.split_once("\"gitdir:").map(|(_, rest)| rest.trim_end_matches([']', '"', '*']));
-                applies = folder.is_some_and(|folder| root.starts_with(outside.expand(Path::new(folder))));
-            }
-            continue;
-        };
-        if key == "include.path" || key == "includeif.*.path" && applies {
-            add_git_settings(&path(value), outside, root, depth - 1, kept, authorities);
-        } else if key == "http.sslcainfo" {
-            authorities.push(path(value));
-        } else if let Some((section, name)) = key.split_once('.').filter(|_| GIT_KEYS.contains(&key.as_str())) {
-            kept.push_str(&format!("[{section}]\n\t{name} = {value}\n"));
-        }
-    }
-}
-
 /// Takes `user:password@` out of every URL in a text.
-fn without_credentials(text: &str) -> String {
+pub(super) fn without_credentials(text: &str) -> String {
     let mut pieces = text.split("://");
     let mut clean = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {

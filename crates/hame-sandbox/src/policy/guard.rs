@@ -1,41 +1,41 @@
 //! Watches the paths inside a sandbox's folders that must stay hidden or unchanged.
 //!
-//! A path that exists is covered with a mount. The host replacing the file drops that mount, so each is looked at
-//! again before a command. A path that does not exist cannot be covered without leaving a placeholder in the user's
-//! folder, so it is looked for after a command, and set aside if it has appeared.
+//! What is hidden, and the few protected paths that git never writes, are covered with mounts where the sandbox has
+//! them. The host replacing a file drops its mount, so each is looked at again before a command. [`Protected`] looks
+//! after the rest, and after everything where there are no mounts.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, Metadata};
+use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::SystemTime;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::layout::real;
-use super::{Facts, Layout, Region, git, quarantine};
+use super::protected::{Author, Change, Protected};
+use super::{Facts, Layout, Region};
 use crate::files;
 
-/// What editors, shells and agents on the host execute when they open a folder.
-const EXECUTED: [&str; 3] = [".envrc", ".vscode", ".mcp.json"];
-/// How many of the workspace's own entries are looked into for repositories.
-const MOST_NEIGHBOURS: usize = 200;
+/// A project's config is often tracked, so git must be able to write it. hame reads it only when it starts.
+const PROJECT_CONFIG: &str = "hame.toml";
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
+enum Kind {
     Hidden,
     /// A granted path inside a writable one. Moving it would let a command choose what the next session is granted.
     Granted,
-    /// No command may make this.
-    Executed,
-    /// A command may make these, as `git init` does, with harmless content.
+    /// Named by the harness. The host may run it at any moment, so putting it back afterwards could be too late.
+    Named,
+    /// The workspace's `.git`.
     GitFolder,
     Hooks,
-    Config,
-    Commondir,
 }
 
 /// A mount to make over a path. Sorted by path, they are in the order to make them.
@@ -60,8 +60,8 @@ type Identity = [Option<(u64, u64, Option<SystemTime>)>; 2];
 enum Seen {
     /// The user's, with what it was when it was last covered.
     Users(Option<Identity>),
-    /// Made inside and found harmless, with the time of its last change. It stays writable, and is vetted each time.
-    Vetted((i64, i64)),
+    /// It stays writable, so that a command can remove a repository that it made.
+    MadeInside,
 }
 
 /// Covers that are due. Hand it back to [`Guard::covered`] once they are in place.
@@ -71,12 +71,30 @@ pub(crate) struct Due {
     identities: Vec<(PathBuf, Identity)>,
 }
 
+/// How the protected files differed, at one moment, from what they should hold.
+pub(crate) struct Glance {
+    started: usize,
+    changes: Vec<Change>,
+}
+
+impl Glance {
+    #[cfg_attr(not(helper), allow(dead_code, reason = "only the helper can tell whether its processes have run"))]
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty()
+    }
+}
+
 pub(crate) struct Guard {
-    layout: Layout,
+    layout: Arc<Layout>,
     pub facts: Facts,
-    fixed: Vec<(PathBuf, Kind)>,
-    git_folders: Vec<PathBuf>,
+    mountable: Vec<(PathBuf, Kind)>,
+    hidden_in_writable: Vec<PathBuf>,
     seen: Mutex<HashMap<PathBuf, Seen>>,
+    has_mounts: AtomicBool,
+    protected: Mutex<Protected>,
+    /// How many commands have started.
+    started: AtomicUsize,
+    starting: Notify,
     /// While a command is running, or may have left something running, what is new cannot be taken for the user's.
     running: AtomicUsize,
     /// How many commands may have left something.
@@ -107,39 +125,56 @@ impl Drop for Watch {
 
 impl Guard {
     pub fn new(layout: Layout, facts: Facts) -> Self {
-        let root = &layout.root;
-        let entries = fs::read_dir(root).into_iter().flatten().flatten();
-        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).take(MOST_NEIGHBOURS);
-        let mut git_folders: Vec<_> =
-            folders.map(|entry| entry.path().join(".git")).filter(|git| git.is_dir()).collect();
-        git_folders.push(root.join(".git"));
-
-        let mut executed: Vec<_> = EXECUTED.iter().map(|name| root.join(name)).collect();
-        executed
-            .extend(git_folders.iter().flat_map(|folder| git::referred_to(folder, folder.parent().unwrap_or(root))));
-        executed.extend(layout.git_folders.iter().flat_map(|folder| git::referred_to(folder, root)));
-        executed.extend(layout.protected.iter().cloned());
-        executed.retain(|path| layout.is_writable(path) || layout.is_writable(&real(path)));
-        git_folders.extend(layout.git_folders.iter().cloned());
-
+        let mut mountable: Vec<_> = layout.hidden.iter().map(|path| (path.clone(), Kind::Hidden)).collect();
+        let named = layout.protected.iter().filter(|path| !path.ends_with(PROJECT_CONFIG));
+        let named = named.filter(|path| layout.is_writable(path) || layout.is_writable(&real(path)));
+        mountable.extend(named.map(|path| (path.clone(), Kind::Named)));
         let granted = layout.regions.keys().chain(layout.links.keys());
         let granted = granted.filter(|path| path.parent().is_some_and(|parent| layout.is_writable(parent)));
-        let mut fixed: Vec<_> = layout.hidden.iter().map(|path| (path.clone(), Kind::Hidden)).collect();
-        fixed.extend(executed.into_iter().map(|path| (path, Kind::Executed)));
-        fixed.extend(granted.map(|path| (path.clone(), Kind::Granted)));
-        fixed.extend(git_folders.iter().map(|path| (path.clone(), Kind::GitFolder)));
+        mountable.extend(granted.map(|path| (path.clone(), Kind::Granted)));
+        for folder in layout.git_folders.iter().cloned().chain([layout.root.join(".git")]) {
+            mountable.push((folder.join("hooks"), Kind::Hooks));
+            mountable.push((folder, Kind::GitFolder));
+        }
         // A path is tracked once, as the strictest of its kinds.
         let mut paths = BTreeSet::new();
-        fixed.retain(|(path, _)| paths.insert(path.clone()));
+        mountable.retain(|(path, _)| paths.insert(path.clone()));
+        let layout = Arc::new(layout);
         Self {
+            hidden_in_writable: layout
+                .hidden
+                .iter()
+                .map(|path| real(path))
+                .filter(|path| layout.is_writable(path))
+                .collect(),
+            protected: Mutex::new(Protected::new(layout.clone(), facts.clone())),
             layout,
             facts,
-            fixed,
-            git_folders,
+            mountable,
             seen: Mutex::default(),
+            has_mounts: false.into(),
+            started: 0.into(),
+            starting: Notify::new(),
             running: 0.into(),
             lingering: watch::Sender::new(0),
         }
+    }
+
+    /// Says that covers are really made, so that a change under one can only be the user's.
+    pub fn rely_on_covers(&self) {
+        self.has_mounts.store(true, Ordering::SeqCst);
+    }
+
+    /// What the person should be told if the workspace is only a part of a repository.
+    pub fn notice(&self) -> Option<String> {
+        let tree = self.layout.root.ancestors().find(|folder| folder.join(".git").exists())?;
+        (self.layout.region(&tree.join(".git")) == Region::Empty).then(|| {
+            format!(
+                "git does not work in the sandbox, since the workspace is only a folder of the repository {}. \
+                 Make that the workspace, or add its .git to `read` in [sandbox].",
+                tree.display()
+            )
+        })
     }
 
     pub fn root(&self) -> &Path {
@@ -147,34 +182,80 @@ impl Guard {
     }
 
     pub fn watch(self: &Arc<Self>) -> Watch {
+        self.started.fetch_add(1, Ordering::SeqCst);
         self.running.fetch_add(1, Ordering::SeqCst);
+        self.starting.notify_one();
         Watch { guard: self.clone(), left_nothing: false }
     }
 
-    #[cfg_attr(not(helper), allow(dead_code, reason = "only the helper can tell when all processes have ended"))]
+    #[cfg_attr(not(helper), allow(dead_code, reason = "only the helper can tell whether its processes have run"))]
     pub fn lingering(&self) -> &watch::Sender<usize> {
         &self.lingering
+    }
+
+    /// Notices each time that what commands left running has ended, since a change after that is the user's again.
+    /// It runs until it is dropped.
+    pub async fn await_lingering<F: Future<Output = bool>>(&self, is_quiet: impl Fn() -> F) {
+        let mut lingering = self.lingering.subscribe();
+        let mut pause = FIRST_PAUSE;
+        while let Ok(count) = lingering.wait_for(|count| *count > 0).await.map(|count| *count) {
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+            if is_quiet().await {
+                self.inspect(Scope::All);
+                self.lingering.send_modify(|now| *now -= count);
+                pause = FIRST_PAUSE;
+            }
+        }
     }
 
     pub fn is_busy(&self) -> bool {
         self.running.load(Ordering::SeqCst) > 0 || *self.lingering.borrow() > 0
     }
 
-    fn survey(&self) -> Vec<(PathBuf, Kind)> {
-        let mut found = Vec::new();
-        self.git_folders.iter().filter(|folder| folder.is_dir()).for_each(|folder| git::survey(folder, &mut found));
-        found.retain(|(path, _)| !self.layout.hidden.iter().any(|hidden| path.starts_with(hidden)));
-        found
+    #[cfg_attr(not(helper), allow(dead_code, reason = "only the helper can tell whether its processes have run"))]
+    pub async fn until_busy(&self) {
+        while !self.is_busy() {
+            self.starting.notified().await;
+        }
     }
 
-    /// Sets aside what commands have planted, and says what needs covering.
+    fn protected(&self) -> MutexGuard<'_, Protected> {
+        self.protected.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The real paths that commands cannot write to, for a cover.
+    fn read_only(&self) -> Vec<PathBuf> {
+        if !self.has_mounts.load(Ordering::SeqCst) {
+            return Vec::new();
+        }
+        let seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let covered = self.mountable.iter().filter(|(path, kind)| {
+            matches!(kind, Kind::Named | Kind::Hooks) && matches!(seen.get(path), Some(Seen::Users(Some(_))))
+        });
+        covered
+            .flat_map(|(path, kind)| [Some(path.clone()), (*kind == Kind::Named).then(|| real(path))])
+            .flatten()
+            .collect()
+    }
+
+    /// Undoes what commands may not change, and says what needs covering.
     pub fn inspect(&self, scope: Scope) -> Due {
+        if scope == Scope::All {
+            let mut protected = self.protected();
+            protected.review(if self.is_busy() { Author::Command } else { Author::User }, &self.read_only());
+        }
+        let is_busy = self.is_busy();
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
-        let (mut due, surveyed) = (Due::default(), if scope == Scope::Hidden { Vec::new() } else { self.survey() });
-        let (watched, busy) = (self.fixed.iter().chain(&surveyed), self.is_busy());
-        for (path, kind) in watched.filter(|(_, kind)| scope != Scope::Hidden || *kind == Kind::Hidden) {
+        let mut due = Due::default();
+        for (path, kind) in self.mountable.iter().filter(|(_, kind)| scope == Scope::All || *kind == Kind::Hidden) {
             let metadata = match path.symlink_metadata() {
                 Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                    seen.remove(path);
+                    continue;
+                }
+                // Hooks that are kept in the work tree change with the branch.
+                Ok(metadata) if *kind == Kind::Hooks && metadata.is_symlink() => {
                     seen.remove(path);
                     continue;
                 }
@@ -184,19 +265,11 @@ impl Guard {
             let identity = identity(path, metadata.as_ref());
             match seen.get(path) {
                 Some(Seen::Users(covered)) if *covered == Some(identity) => continue,
-                Some(Seen::Users(_)) => {}
-                _ if busy && !matches!(kind, Kind::Hidden | Kind::Granted) => {
-                    let place = path.parent().map(real).zip(path.file_name()).map(|(parent, name)| parent.join(name));
-                    if let Some(place) = place.filter(|place| self.layout.is_writable(place)) {
-                        quarantine::vet(&place, *kind).into_iter().for_each(|fact| self.facts.add(fact));
-                    }
-                    match path.symlink_metadata() {
-                        Ok(metadata) => seen.insert(path.clone(), Seen::Vetted(changed(&metadata))),
-                        Err(_) => seen.remove(path),
-                    };
+                Some(Seen::MadeInside) if is_busy || *kind != Kind::Named => continue,
+                None if is_busy && !matches!(kind, Kind::Hidden | Kind::Granted) => {
+                    seen.insert(path.clone(), Seen::MadeInside);
                     continue;
                 }
-                Some(Seen::Vetted(then)) if metadata.as_ref().map(changed) == Some(*then) => continue,
                 _ => {}
             }
             seen.insert(path.clone(), Seen::Users(None));
@@ -204,6 +277,28 @@ impl Guard {
             due.identities.push((path.clone(), identity));
         }
         due
+    }
+
+    /// Looks for changes to protected files, without acting on them.
+    #[cfg_attr(not(helper), allow(dead_code, reason = "only the helper can tell whether its processes have run"))]
+    pub fn glance(&self) -> Glance {
+        let started = self.started.load(Ordering::SeqCst);
+        Glance { started, changes: self.protected().changes(&self.read_only()) }
+    }
+
+    /// Acts on a glance that was taken while commands run. `quiet_since` is an earlier one, if no process inside has
+    /// run from before that until after this one: what has changed between the two is then the user's.
+    #[cfg_attr(not(helper), allow(dead_code, reason = "only the helper can tell whether its processes have run"))]
+    pub fn act_on(&self, glance: &Glance, quiet_since: Option<&Glance>) {
+        let mut protected = self.protected();
+        let earlier = quiet_since.filter(|earlier| earlier.started == self.started.load(Ordering::SeqCst));
+        for change in glance.changes.iter().cloned() {
+            if earlier.is_some_and(|earlier| !earlier.changes.contains(&change)) {
+                protected.keep(change);
+            } else {
+                protected.undo_early(change);
+            }
+        }
     }
 
     pub fn covered(&self, due: Due) {
@@ -221,21 +316,44 @@ impl Guard {
         }
     }
 
-    /// Refuses a write to a real path that is sensitive, whether or not it exists yet.
-    pub fn check_write(&self, path: &Path) -> std::io::Result<()> {
-        let surveyed = self.survey();
-        let refused = self.fixed.iter().chain(&surveyed).find(|(watched, kind)| match kind {
-            Kind::Granted => false,
-            Kind::GitFolder => path == watched,
-            Kind::Hidden => path.starts_with(real(watched)) && !self.layout.root.starts_with(real(watched)),
-            _ => path.starts_with(real(watched)),
-        });
-        let why = match refused {
-            None => return Ok(()),
-            Some((_, Kind::Hidden)) => "it is hidden in this sandbox",
-            Some(_) => "it is read-only in this sandbox, since programs on the host would execute it",
-        };
+    /// Refuses a file tool what is hidden in a writable folder, for a sandbox that cannot cover it.
+    #[cfg_attr(not(helper), allow(dead_code, reason = "only the rung without namespaces has no covers"))]
+    pub fn check_read(&self, path: &Path) -> std::io::Result<()> {
+        if self.hidden_in_writable.is_empty() {
+            return Ok(());
+        }
+        let path = real(path);
+        if self.hidden_in_writable.iter().any(|hidden| path.starts_with(hidden)) {
+            self.check_hidden(&path)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_hidden(&self, path: &Path) -> std::io::Result<()> {
+        if self.layout.is_hidden(path) {
+            return Err(std::io::Error::new(ErrorKind::PermissionDenied, "it is hidden in this sandbox"));
+        }
+        Ok(())
+    }
+
+    /// Refuses a file tool a write to a real path that would be undone, whether or not the file exists yet.
+    pub fn check_write(&self, path: &Path, content: &[u8]) -> std::io::Result<()> {
+        self.check_hidden(path)?;
+        if self.protected().allows_write(path, content) {
+            return Ok(());
+        }
+        let why =
+            "it is read-only in this sandbox, since programs on the host would execute it; ask the user to change it";
         Err(std::io::Error::new(ErrorKind::PermissionDenied, why))
+    }
+
+    /// For when the sandbox has ended, with every process in it.
+    pub fn close(&self) {
+        if self.is_busy() {
+            self.inspect(Scope::All);
+        }
+        self.protected().close();
     }
 
     /// Covers where the path leads, and fixes every link and folder on the way, so it cannot be made to lead elsewhere.
@@ -271,8 +389,4 @@ fn identity(path: &Path, metadata: Option<&Metadata>) -> Identity {
     };
     let target = metadata.filter(|metadata| metadata.is_symlink()).and_then(|_| path.metadata().ok());
     [metadata.map(of), target.as_ref().map(of)]
-}
-
-fn changed(metadata: &Metadata) -> (i64, i64) {
-    (metadata.ctime(), metadata.ctime_nsec())
 }

@@ -55,6 +55,7 @@ impl Home {
             home.caches.extend(caches.into_iter().filter(|(_, kept)| make_private(kept).is_ok()));
         }
         if programs == Programs::Host {
+            home.toolchains.extend(layout.git_hooks.clone());
             home.find_toolchains(outside);
         }
         home

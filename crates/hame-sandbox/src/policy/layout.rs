@@ -1,12 +1,14 @@
 //! Which of the host's paths a sandbox sees.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobSet};
 
-use super::git;
+use super::git::folders;
+use super::git::user::UserSettings;
 use crate::outside::Outside;
 use crate::settings::Settings;
 use crate::{Needs, SandboxError, files};
@@ -34,6 +36,13 @@ pub(crate) struct Layout {
     pub protected: Vec<PathBuf>,
     /// Git folders outside the workspace that belong to it.
     pub git_folders: Vec<PathBuf>,
+    /// The folders that `write` names.
+    pub shared: Vec<PathBuf>,
+    /// The user's global `core.hooksPath`.
+    pub git_hooks: Option<PathBuf>,
+    home: Option<PathBuf>,
+    /// The host's `PATH`.
+    search_path: OsString,
 }
 
 impl Layout {
@@ -72,6 +81,9 @@ impl Layout {
                 if !layout.show(&path, region) {
                     return refuse("does not exist; create it, or remove it from the list");
                 }
+                if region == Region::Write {
+                    layout.shared.push(real(&path));
+                }
             }
         }
         for entry in &settings.hide {
@@ -84,10 +96,13 @@ impl Layout {
         for path in &needs.protected {
             layout.protected.push(place(&root.join(path)));
         }
-        if let Some(folder) = git::folder_elsewhere(&root) {
+        if let Some(folder) = folders::elsewhere(&root) {
             layout.show(&folder, Region::Write);
             layout.git_folders.push(folder);
         }
+        layout.git_hooks = UserSettings::read(outside, &root).path("core.hookspath", outside);
+        layout.home = outside.home();
+        layout.search_path = outside.get("PATH").unwrap_or("/usr/bin:/bin".as_ref()).into();
         Ok(layout)
     }
 
@@ -119,6 +134,32 @@ impl Layout {
 
     pub fn is_writable(&self, path: &Path) -> bool {
         self.region(path) == Region::Write
+    }
+
+    /// Whether a real path is hidden, and is not in a folder that is shown all the same.
+    pub fn is_hidden(&self, path: &Path) -> bool {
+        let region = path.ancestors().find(|ancestor| self.regions.contains_key(*ancestor));
+        self.hidden.iter().map(|hidden| real(hidden)).any(|hidden| {
+            path.starts_with(&hidden) && region.is_none_or(|region| region == hidden || !region.starts_with(&hidden))
+        })
+    }
+
+    /// Whether commands can change what is at a real path.
+    pub fn is_exposed(&self, path: &Path) -> bool {
+        let is_hidden = |hidden: &PathBuf| path.starts_with(hidden) && !self.root.starts_with(hidden);
+        self.is_writable(path) && !self.hidden.iter().any(is_hidden)
+    }
+
+    /// A path as git reads one from its config.
+    pub fn expand(&self, path: &str) -> PathBuf {
+        path.strip_prefix("~/").zip(self.home.as_ref()).map_or(path.into(), |(rest, home)| home.join(rest))
+    }
+
+    /// Finds a program on the host's `PATH` that no command can have put there.
+    pub fn host_program(&self, name: &str) -> Option<PathBuf> {
+        let folders = std::env::split_paths(&self.search_path).filter(|folder| folder.is_absolute());
+        let folders = folders.filter(|folder| !self.is_writable(folder) && !self.is_writable(&real(folder)));
+        folders.map(|folder| folder.join(name)).find(|path| path.is_file() && !self.is_writable(&real(path)))
     }
 
     /// Whether a region starts at or under `path`.

@@ -7,18 +7,22 @@ mod git;
 mod guard;
 mod home;
 mod layout;
-mod quarantine;
+mod protected;
 mod root_only;
+mod small_files;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 pub(crate) use facts::Facts;
+#[cfg(helper)]
+pub(crate) use guard::Glance;
 pub(crate) use guard::{Cover, Guard, Scope};
 pub(crate) use home::Home;
 pub(crate) use layout::{Layout, Region, real};
 pub(crate) use root_only::RootOnly;
+use small_files::{read_bytes, read_small};
 
 use crate::outside::{Outside, Variables};
 use crate::proxy::Proxy;

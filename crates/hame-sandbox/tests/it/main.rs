@@ -21,6 +21,7 @@ macro_rules! on {
 
 mod every_kind;
 mod files;
+mod git;
 mod limits;
 mod loopback;
 mod neighbours;
