@@ -132,7 +132,7 @@ class Agent(Generic[Answer]):
         Await it for the result, or read its events with `async for`. See `create_session` for `context` and `deps`.
         """
         prompt, stored = string("a prompt", prompt), context_for_native(context)
-        return Run(self, deps, lambda: self._built().native.passing(stored), prompt)
+        return Run(self, deps, lambda: self._built().native.for_one_turn(stored), prompt)
 
     def run_sync(self, prompt: str, *, context: Any = None, deps: Any = None) -> RunResult[Answer]:
         """`run`, for a script or a notebook."""
@@ -145,35 +145,83 @@ class Agent(Generic[Answer]):
         context: Any = None,
         deps: Any = None,
         workspace: str | os.PathLike[str] | None = None,
+        owner: str | None = None,
     ) -> Session[Answer]:
         """Begins a session of many turns. Close it, or use `async with`, to end its sandbox.
+
+        A session keeps its context, workspace and owner wherever it is opened. Naming another context or workspace
+        changes it, which is refused while a turn is unfinished.
 
         Args:
             id: If a session has it already, that one goes on. The default is a new, random one.
             context: JSON that is stored with the session, for `ctx.context`. The model never sees it.
             deps: Any live object, for `ctx.deps`. It is never stored.
             workspace: A folder to work in, in place of the sandbox's own.
+            owner: Whose it is. One that is someone else's raises `SessionNotFound`.
         """
-        from ._session import Session
-
-        id, stored = None if id is None else session_id(id), context_for_native(context)
-        native = await perform(lambda job: self._built().native.open(job, id, False, stored, workspace))
-        return Session(self, native, deps)
+        return await self._open(None, id, existing=False, context=context, deps=deps, workspace=workspace, owner=owner)
 
     async def open_session(
-        self, id: str, *, deps: Any = None, workspace: str | os.PathLike[str] | None = None
+        self, id: str, *, deps: Any = None, workspace: str | os.PathLike[str] | None = None, owner: str | None = None
     ) -> Session[Answer]:
-        """Opens a session that exists, with its stored context. It raises `SessionNotFound` otherwise."""
+        """Opens a session that exists, and is `owner`'s if that is given. It raises `SessionNotFound` otherwise."""
+        return await self._open(None, session_id(id), existing=True, deps=deps, workspace=workspace, owner=owner)
+
+    async def sessions(
+        self,
+        status: Status | None = None,
+        *,
+        owner: str | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> list[SessionInfo]:
+        """The sessions that have this status and owner, or all of them; the latest first.
+
+        `limit` is the size of a page, and `after` the id of the last session on the page before.
+        """
+        return await self._list(None, status, owner, limit, after)
+
+    async def _open(
+        self,
+        store: _native.Store | None,
+        id: str | None,
+        *,
+        existing: bool,
+        context: Any = None,
+        deps: Any = None,
+        workspace: str | os.PathLike[str] | None = None,
+        owner: str | None = None,
+    ) -> Session[Answer]:
         from ._session import Session
 
-        native = await perform(lambda job: self._built().native.open(job, session_id(id), True, None, workspace))
-        return Session(self, native, deps)
+        wanted = {
+            "id": None if id is None else session_id(id),
+            "existing": existing,
+            "context": context_for_native(context),
+            "workspace": None if workspace is None else os.fspath(workspace),
+            "owner": None if owner is None else string("owner", owner),
+        }
+        return Session(self, await perform(lambda job: self._built().native.open(job, store, wanted)), deps)
 
-    async def sessions(self, status: Status | None = None) -> list[SessionInfo]:
-        """The sessions that have this status, or all of them; the latest first."""
+    async def _list(
+        self,
+        store: _native.Store | None,
+        status: Status | None,
+        owner: str | None,
+        limit: int | None,
+        after: str | None,
+    ) -> list[SessionInfo]:
         from ._records import SessionInfo
 
-        found = await perform(lambda job: self._built().native.sessions(job, status))
+        if limit is not None and (type(limit) is not int or limit < 0):
+            raise ConfigError(f"limit is a whole number, zero or more, not {limit!r}")
+        wanted = {
+            "status": None if status is None else string("status", status),
+            "owner": None if owner is None else string("owner", owner),
+            "limit": limit,
+            "after": None if after is None else session_id(after),
+        }
+        found = await perform(lambda job: self._built().native.sessions(job, store, wanted))
         return [SessionInfo._from_json(info) for info in found]
 
     async def tools(self, *, deps: Any = None) -> list[ToolInfo]:

@@ -49,6 +49,7 @@ class SessionInfo:
     updated: datetime
     context: Any
     workspace: str | None
+    owner: str | None = None
 
     @classmethod
     def _from_json(cls, info: dict[str, Any]) -> SessionInfo:

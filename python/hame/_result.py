@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 else:
     Answer = TypeVar("Answer")
 
-StopReason = Literal["completed", "failed", "waiting", "limit", "cancelled"]
+StopReason = Literal["completed", "failed", "waiting", "limit", "cancelled", "interrupted"]
 
 
 @dataclass

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import weakref
 from collections.abc import Callable, Coroutine, Generator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from . import _native
 from ._bridge import Job
 from ._callbacks import Callbacks, describe
-from ._errors import TurnFailed
+from ._errors import Refused, TurnFailed
 from ._result import Answer, RunResult
 
 if TYPE_CHECKING:
@@ -20,6 +21,15 @@ if TYPE_CHECKING:
 
 # A turn that is cancelled takes a last snapshot, which can be slow. After this long it is dropped.
 _SECONDS_TO_STOP = 10
+
+# The turns that go on by themselves. Their loop holds them until they end.
+started: weakref.WeakSet[Job] = weakref.WeakSet()
+
+
+def result_of(agent: Agent[Answer], result: dict[str, Any], exceptions: list[Exception]) -> RunResult[Answer]:
+    answer = agent._answer
+    output = answer.load(result["answer"]) if answer and result["status"] == "completed" else None
+    return RunResult._from_json(result, output, exceptions)
 
 
 class Run(Coroutine[Any, Any, RunResult[Answer]]):
@@ -53,21 +63,21 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
         self._result: RunResult[Answer] | None = None
         self._coroutine: Coroutine[Any, Any, RunResult[Answer]] | None = None
 
-    async def _started(self, watch: bool) -> Job:
+    async def _started(self, report: Literal["result", "events", "beginning"]) -> Job:
         self._tried = True
         if self._job is None and self._jobs:
             await _make_way(self._jobs)
         if self._job is None:
             callbacks, session = Callbacks(self._agent._built().table, self._deps, self._exceptions), self._session()
             self._session_id, start, last = session.id, self._start, self._jobs is None
-            self._job = Job(lambda job: session.turn(job, start, watch, last), callbacks.serve, _SECONDS_TO_STOP)
+            self._job = Job(lambda job: session.turn(job, start, report, last), callbacks.serve, _SECONDS_TO_STOP)
             if self._jobs is not None:
                 self._jobs.add(self._job)
         return self._job
 
     async def _outcome(self) -> RunResult[Answer]:
         try:
-            job = await self._started(watch=False)
+            job = await self._started("result")
             return self._result_of(await job.result())
         except TurnFailed as failure:
             failure.session = self._session_id
@@ -76,10 +86,23 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
 
     def _result_of(self, result: dict[str, Any]) -> RunResult[Answer]:
         if self._result is None:
-            answer = self._agent._answer
-            output = answer.load(result["answer"]) if answer and result["status"] == "completed" else None
-            self._result = RunResult._from_json(result, output, self._exceptions)
+            self._result = result_of(self._agent, result, self._exceptions)
         return self._result
+
+    async def start(self) -> None:
+        """Lets the turn go on by itself, and returns once its start is stored. It raises if the turn cannot start.
+
+        Its Python functions run on this event loop, so a local turn lasts only as long as that. Follow it with
+        `session.events()`, and stop it with `session.cancel()`.
+        """
+        if self._job is not None:
+            raise Refused("this run has begun already")
+        job = await self._started("beginning")
+        started.add(job)
+        await job.wait(for_event=True)
+        if not job.events:
+            await self._outcome()
+        job.events.clear()
 
     def __aiter__(self) -> Run[Answer]:
         return self
@@ -87,7 +110,7 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
     async def __anext__(self) -> Event:
         from . import events
 
-        job = await self._started(watch=True)
+        job = await self._started("events")
         await job.wait(for_event=True)
         if not job.events:
             await self._outcome()
@@ -97,7 +120,8 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
             return events._from_json(event)
         # Whoever sees this may start the session's next turn at once.
         await job.wait()
-        return events.Finished(await self._outcome() if event["status"] == "completed" else self._result_of(event))
+        result = await self._outcome() if event["status"] == "completed" else self._result_of(event)
+        return events.Finished(result, seq=event.get("seq"))
 
     async def aclose(self) -> None:
         """Cancels the turn if it is under way, and waits until it has stopped."""
@@ -128,9 +152,10 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
 
     def __del__(self) -> None:
         if self._job is not None:
-            self._job.is_stopping = True
-            let_go = self._job.native.abort if self._is_durable else self._job.native.stop
-            let_go()
+            if self._job not in started:
+                self._job.is_stopping = True
+                let_go = self._job.native.abort if self._is_durable else self._job.native.stop
+                let_go()
         elif self._coroutine is None and not self._tried:
             with contextlib.suppress(ImportError):  # The interpreter is exiting.
                 import warnings

@@ -6,6 +6,7 @@ import asyncio
 import atexit
 import os
 import weakref
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -18,18 +19,21 @@ from ._errors import ConfigError, Refused
 from ._messages import Message
 from ._records import Difference, PendingCall, Rewind, SessionInfo, from_json
 from ._result import Answer, RunResult
-from ._run import Run
+from ._run import Run, result_of, started
 
 if TYPE_CHECKING:
     from ._agent import Agent
+    from .events import Event
 
-Self = TypeVar("Self", bound="BaseSession[Any]")
+Self = TypeVar("Self", bound="Session[Any]")
 
 
-class BaseSession(Generic[Answer]):
-    """What local and durable sessions have in common."""
+class Session(Generic[Answer]):
+    """A conversation of many turns. `Agent.create_session` gives a local one, and a `Cluster` a durable one.
 
-    _is_durable = False
+    A durable turn goes on when this object is closed, its run is dropped or this process dies, and `resume` attaches
+    again. Cancelling the task that awaits the run cancels the turn.
+    """
 
     id: str
 
@@ -47,6 +51,26 @@ class BaseSession(Generic[Answer]):
         It is refused while a call waits. After a crash or a cancel, the calls that were open end as interrupted.
         """
         return self._turn(string("a prompt", prompt))
+
+    async def start(self, prompt: str) -> None:
+        """Begins a turn that goes on by itself, and returns once its start is stored. See `Run.start`."""
+        await self.run(prompt).start()
+
+    async def events(self, after: int | None = None) -> AsyncIterator[Event]:
+        """The stored events after the position `after`, or else those of the latest turn, until that turn stops.
+
+        Any number of readers can follow a turn, from any process, and leaving does nothing to it.
+        """
+        from . import events
+
+        if after is not None and (type(after) is not int or not 0 <= after < 2**64):
+            raise ConfigError(f"after is an event's seq, not {after!r}")
+        reader = self._native.events(after)
+        while event := await perform(reader.next):
+            if event["type"] == "finished":
+                yield events.Finished(result_of(self._agent, event, []), seq=event.get("seq"))
+            else:
+                yield events._from_json(event)
 
     def run_sync(self, prompt: str) -> RunResult[Answer]:
         """`run`, for a script or a notebook."""
@@ -73,11 +97,14 @@ class BaseSession(Generic[Answer]):
         return self._turn((_id_of(call), (False, False, string("by", by), string("reason", reason))))
 
     async def steer(self, message: str) -> None:
-        """Adds a message to the running turn. The model sees it at its next step, and does not answer without it."""
+        """Adds a message to the running turn, whoever began it. The model sees it at its next step."""
         await perform(lambda job: self._native.steer(job, string("a message", message)))
 
     async def cancel(self) -> bool:
-        """Stops the running turn, ending its commands, and says whether there was one. It can be resumed."""
+        """Stops the turn that is running or waiting, whoever began it, and says whether there was one.
+
+        That ends its commands and withdraws its questions, so a new prompt is taken. It can also be resumed.
+        """
         jobs = list(self._jobs)
         was_running = bool(await perform(self._native.cancel))
         for job in jobs:
@@ -104,11 +131,38 @@ class BaseSession(Generic[Answer]):
         """Writes its last workspace snapshot into a new folder. Gives what was left out, each with the reason."""
         return dict(await perform(lambda job: self._native.write_files(job, folder)))
 
+    async def fork(self, id: str) -> Session[Answer]:
+        """A new session that goes on from where this one stands. It has the same deps, and no call that waits."""
+        return Session(self._agent, await perform(lambda job: self._native.fork(job, session_id(id))), self._deps)
+
+    async def rewind(self) -> Rewind:
+        """Takes back the last turn, with what it did to the workspace's files."""
+        turns, restored, kept, unrestored, unwatched, unrecorded = await perform(self._native.rewind)
+        return Rewind(
+            turns=turns,
+            restored=restored,
+            kept=kept,
+            unrestored=dict(unrestored),
+            unwatched=unwatched,
+            unrecorded=unrecorded,
+        )
+
+    async def replay(self) -> list[Difference]:
+        """The recorded calls that this agent's rules and policy would decide differently. No model or tool runs."""
+        return [Difference._from_json(it) for it in await perform(self._native.replay, self._callbacks().serve)]
+
+    async def delete(self) -> None:
+        """Erases it, with the messages and snapshots that no fork shares."""
+        await perform(self._native.delete)
+
     async def close(self) -> None:
-        """Cancels a local turn that this object is running, and ends its sandbox. The session can be opened again."""
+        """Cancels a local turn that this object is running, and ends its sandbox. The session can be opened again.
+
+        A turn that was begun with `start` goes on.
+        """
         try:
-            for job in list(self._jobs):
-                if self._is_durable:
+            for job in [job for job in self._jobs if job not in started]:
+                if self._native.is_durable:
                     job.drop(Refused(f"session {self.id} was closed here; its turn goes on, so resume() it"))
                 elif job.loop is asyncio.get_running_loop():
                     await job.stop()
@@ -130,7 +184,7 @@ class BaseSession(Generic[Answer]):
         run_sync(self.close())
 
     def _turn(self, start: Any) -> Run[Answer]:
-        return Run(self._agent, self._deps, lambda: self._native, start, self._jobs, self._is_durable)
+        return Run(self._agent, self._deps, lambda: self._native, start, self._jobs, self._native.is_durable)
 
     def _callbacks(self) -> Callbacks:
         return Callbacks(self._agent._built().table, self._deps)
@@ -139,37 +193,13 @@ class BaseSession(Generic[Answer]):
         return f"{type(self).__name__}(id={self.id!r})"
 
 
-class Session(BaseSession[Answer]):
-    """A conversation of many turns, in this process. `Agent.create_session` and `Agent.open_session` give one."""
-
-    async def fork(self, id: str) -> Session[Answer]:
-        """A new session that goes on from where this one stands. It has the same deps, and shares the workspace."""
-        return Session(self._agent, await perform(lambda job: self._native.fork(job, session_id(id))), self._deps)
-
-    async def rewind(self) -> Rewind:
-        """Takes back the last turn, with what it did to the workspace's files."""
-        turns, restored, kept, unrestored, unwatched, unrecorded = await perform(self._native.rewind)
-        return Rewind(
-            turns=turns,
-            restored=restored,
-            kept=kept,
-            unrestored=dict(unrestored),
-            unwatched=unwatched,
-            unrecorded=unrecorded,
-        )
-
-    async def replay(self) -> list[Difference]:
-        """The recorded calls that this agent's rules and policy would decide differently. No model or tool runs."""
-        return [Difference._from_json(it) for it in await perform(self._native.replay, self._callbacks().serve)]
-
-
 def _id_of(call: PendingCall | str | None) -> str | None:
     if not isinstance(call, PendingCall | str | None):
         raise ConfigError(f"a decision takes one hame.PendingCall, or its id, not {type(call).__name__}")
     return call.call if isinstance(call, PendingCall) else call
 
 
-_open: weakref.WeakSet[BaseSession[Any]] = weakref.WeakSet()
+_open: weakref.WeakSet[Session[Any]] = weakref.WeakSet()
 
 
 @atexit.register

@@ -9,23 +9,16 @@ from . import _native
 from ._agent import Agent, Built
 from ._bridge import Job, perform
 from ._callbacks import Callbacks
-from ._checks import context_for_native, session_id
+from ._checks import session_id
 from ._errors import ConfigError
 from ._records import SessionInfo, Status
 from ._result import Answer
-from ._session import BaseSession
+from ._session import Session
 
 __all__ = ["Cluster", "DurableSession"]
 
-
-class DurableSession(BaseSession[Answer]):
-    """A session that workers run.
-
-    Its turn goes on when this object is closed, its run is dropped or this process dies, and `resume` attaches again.
-    Cancelling the task that awaits the run cancels the turn.
-    """
-
-    _is_durable = True
+DurableSession = Session
+"""A session that workers run is a `hame.Session` like any other."""
 
 
 class Cluster:
@@ -81,27 +74,31 @@ class Cluster:
         *,
         context: Any = None,
         workspace: str | os.PathLike[str] | None = None,
-    ) -> DurableSession[Answer]:
+        owner: str | None = None,
+    ) -> Session[Answer]:
         """Begins a session, or goes on with the one of this id.
 
-        The agent's name picks the workers, which use their own definition and keys. The session starts from a snapshot
-        of `workspace`, or else of the agent's own.
+        The agent's name picks the workers, which use their own definition and keys, and allow nothing that this agent
+        forbids. The session starts from a snapshot of `workspace`, or else of the agent's own.
         """
-        id = None if id is None else session_id(id)
-        return await self._open(agent, id, False, context_for_native(context), workspace)
+        store = self._native.store()
+        return await _checked(agent)._open(store, id, existing=False, context=context, workspace=workspace, owner=owner)
 
-    async def open_session(self, agent: Agent[Answer], id: str) -> DurableSession[Answer]:
-        """Opens a session that exists. It raises `SessionNotFound` otherwise."""
-        return await self._open(agent, session_id(id), True, None, None)
+    async def open_session(self, agent: Agent[Answer], id: str, *, owner: str | None = None) -> Session[Answer]:
+        """Opens a session that exists, and is `owner`'s if that is given. It raises `SessionNotFound` otherwise."""
+        return await _checked(agent)._open(self._native.store(), session_id(id), existing=True, owner=owner)
 
-    async def sessions(self, agent: Agent[Any], status: Status | None = None) -> list[SessionInfo]:
-        """The agent's sessions that have this status, or all of them; the latest first. It reads each one."""
-        found = await perform(lambda job: self._native.sessions(job, _checked(agent)._built().native, status))
-        return [SessionInfo._from_json(info) for info in found]
-
-    async def _open(self, agent: Agent[Answer], *settings: Any) -> DurableSession[Answer]:
-        native = await perform(lambda job: self._native.open(job, _checked(agent)._built().native, *settings))
-        return DurableSession(agent, native, None)
+    async def sessions(
+        self,
+        agent: Agent[Any],
+        status: Status | None = None,
+        *,
+        owner: str | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> list[SessionInfo]:
+        """The agent's sessions, as `Agent.sessions` gives local ones."""
+        return await _checked(agent)._list(self._native.store(), status, owner, limit, after)
 
     def __repr__(self) -> str:
         return f"Cluster({self._native.address!r})"

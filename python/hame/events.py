@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Literal
 
 from ._records import PendingCall, from_json
@@ -13,6 +13,7 @@ from ._result import RunResult, Usage
 
 __all__ = [
     "ApprovalNeeded",
+    "Edit",
     "Event",
     "Finished",
     "Notice",
@@ -26,6 +27,22 @@ __all__ = [
     "ToolCall",
     "ToolResult",
 ]
+
+
+@dataclass(frozen=True)
+class _Stored:
+    seq: int | None = field(default=None, kw_only=True, compare=False, repr=False)
+    """Its position in the session, for `session.events(after=…)`."""
+
+
+@dataclass(frozen=True)
+class Edit:
+    """What a call did to one file."""
+
+    path: str
+    old: str | None
+    """The text before, or `None` for a new file."""
+    new: str
 
 
 @dataclass(frozen=True)
@@ -49,7 +66,7 @@ class Reasoning:
 
 
 @dataclass(frozen=True)
-class Reply:
+class Reply(_Stored):
     """A reply is whole, and recorded."""
 
     type: ClassVar[Literal["reply"]] = "reply"
@@ -61,7 +78,7 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Retry:
+class Retry(_Stored):
     """A request failed and is made again after `seconds`. Text since the last `Reply` is void."""
 
     type: ClassVar[Literal["retry"]] = "retry"
@@ -72,7 +89,7 @@ class Retry:
 
 
 @dataclass(frozen=True)
-class ToolCall:
+class ToolCall(_Stored):
     """A call has reached the gate. `arguments` is a string if the model wrote no JSON."""
 
     type: ClassVar[Literal["tool_call"]] = "tool_call"
@@ -102,7 +119,7 @@ class PlanStep:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(_Stored):
     """The model has replaced its plan. `steps` is all of it."""
 
     type: ClassVar[Literal["plan"]] = "plan"
@@ -112,14 +129,14 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class ApprovalNeeded(PendingCall):
+class ApprovalNeeded(PendingCall, _Stored):
     """A call waits for a person."""
 
     type: ClassVar[Literal["approval_needed"]] = "approval_needed"
 
 
 @dataclass(frozen=True)
-class ToolResult:
+class ToolResult(_Stored):
     """A call's result, as the model sees it. Results come in call order."""
 
     type: ClassVar[Literal["tool_result"]] = "tool_result"
@@ -130,10 +147,13 @@ class ToolResult:
     call: str
     seconds: float
     subagent: str | None = None
+    exit_code: int | None = None
+    """Of the command, if it ran one to its end."""
+    edit: Edit | None = None
 
 
 @dataclass(frozen=True)
-class Notice:
+class Notice(_Stored):
     """Something that a person should know."""
 
     type: ClassVar[Literal["notice"]] = "notice"
@@ -141,7 +161,7 @@ class Notice:
 
 
 @dataclass(frozen=True)
-class Finished:
+class Finished(_Stored):
     """The turn has stopped. This is always the last event."""
 
     type: ClassVar[Literal["finished"]] = "finished"
@@ -158,5 +178,7 @@ def _from_json(event: dict[str, Any]) -> Event:
         event["usage"] = Usage._from_json(event["usage"])
     if event["type"] == "plan":
         event["steps"] = [from_json(PlanStep, step) for step in event["steps"]]
+    if "edit" in event:
+        event["edit"] = from_json(Edit, event["edit"])
     made: Event = from_json(_KINDS[event["type"]], event)
     return made

@@ -6,6 +6,7 @@ mod commands;
 mod eval;
 mod exit;
 mod figures;
+mod opening;
 mod pages;
 mod session;
 mod setup;

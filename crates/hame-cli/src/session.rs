@@ -1,108 +1,81 @@
-//! A session in this process or on Temporal, behind the calls that the two share.
+//! Finds a command's session, in the local store or on Temporal.
 
-use hame_runtime::{Decision, Error, ErrorKind, History, PendingCall, Result, Run, Status};
+use hame_runtime::{ErrorKind, Session, SessionInfo, Store};
 use hame_temporal::Cluster;
 
 use crate::exit::Failure;
-use crate::setup::AgentArgs;
-use crate::turn::Needs;
+use crate::terminal::visible::shell_word;
 
-#[derive(clap::Args)]
-pub struct Place {
+/// A shorter name that no session has is taken for a new id, even if one that hame made up begins so.
+const SHORTEST_PREFIX_TO_CONTINUE: usize = 6;
+
+#[derive(clap::Args, Default)]
+pub struct StoreArgs {
     /// The session is on Temporal, where `hame worker` runs it; see TEMPORAL_ADDRESS and HAME_STORE
     #[arg(long)]
     pub durable: bool,
 }
 
-impl Place {
-    /// The durable session `id`, if that is what is meant.
-    pub async fn attach(&self, id: &str) -> Result<Option<hame_temporal::Session>, Failure> {
-        if !self.durable {
-            return Ok(None);
+impl StoreArgs {
+    /// The cluster's store, or else the one under `HAME_HOME`.
+    pub async fn open(&self) -> Result<Store, Failure> {
+        if self.durable {
+            return Ok(Cluster::from_env().await?.store());
         }
-        Cluster::from_env().await?.attach(id).await.map(Some).map_err(failure_of)
+        let folder = Store::default_folder()?;
+        Store::open(&folder).map_err(|error| match rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK) {
+            Ok(()) => error.into(),
+            Err(_) => Failure::failed(format!("{error}; set HAME_HOME to a folder that you can write")),
+        })
     }
 }
 
-pub enum Session {
-    Local(hame_runtime::Session),
-    Durable(hame_temporal::Session),
+/// Names a session that must exist.
+#[derive(clap::Args)]
+pub struct SessionArgs {
+    #[command(flatten)]
+    store: StoreArgs,
+    /// The session's id, or the start of one that hame made up
+    id: String,
 }
 
-macro_rules! either {
-    ($self:ident, $session:ident => $call:expr) => {
-        match $self {
-            Self::Local($session) => $call,
-            Self::Durable($session) => $call,
-        }
-    };
-}
-
-impl Session {
-    pub fn id(&self) -> &str {
-        either!(self, session => session.id())
-    }
-
-    /// What a command needs before the id, to mean this session.
-    pub fn flag(&self) -> &'static str {
-        if matches!(self, Self::Durable(_)) { "--durable " } else { "" }
-    }
-
-    pub fn run(&self, prompt: impl Into<String>) -> Run {
-        either!(self, session => session.run(prompt))
-    }
-
-    pub fn resume(&self) -> Run {
-        either!(self, session => session.resume())
-    }
-
-    pub fn decide(&self, call: Option<&str>, decision: Decision) -> Run {
-        either!(self, session => session.decide(call, decision))
-    }
-
-    pub async fn pending(&self) -> Result<Vec<PendingCall>> {
-        either!(self, session => session.pending().await)
-    }
-
-    pub async fn history(&self) -> Result<History> {
-        either!(self, session => session.history().await)
-    }
-
-    /// Cancels the run that this process follows. That run reports any failure.
-    pub async fn cancel(&self) {
-        match self {
-            Self::Local(session) => _ = session.cancel(),
-            Self::Durable(session) => _ = session.cancel().await,
-        }
+impl SessionArgs {
+    /// Opens it without its agent.
+    pub async fn attach(&self) -> Result<Session, Failure> {
+        let store = self.store.open().await?;
+        Ok(store.attach(&resolve(&store, &self.id).await?).await?)
     }
 }
 
-/// Opens a durable session. Its workers have the config and the keys, so one that has begun needs neither here.
-pub async fn durable(args: &AgentArgs, id: &str, needs: Needs) -> Result<Session, Failure> {
-    let agent = || Ok::<_, Failure>(args.setup(None)?.config.agent()?);
-    let named = (args.file.config.is_some() || args.model.is_some()).then(agent).transpose()?;
-    let cluster = Cluster::from_env().await?;
-    let agent = match named {
-        Some(agent) => agent,
-        None => match cluster.attach(id).await {
-            Ok(session) if needs == Needs::StoredSession || session.info().await?.status != Status::New => {
-                return Ok(Session::Durable(session));
-            }
-            Err(error) if needs == Needs::StoredSession || error.kind() != ErrorKind::NotFound => {
-                return Err(failure_of(error));
-            }
-            _ => agent()?,
-        },
-    };
-    let session = cluster.session(&agent);
-    let session = if needs == Needs::StoredSession { session.existing(id) } else { session.id(id) };
-    session.open().await.map(Session::Durable).map_err(failure_of)
-}
-
-/// The usual advice, `hame sessions`, lists only local ones.
-fn failure_of(error: Error) -> Failure {
-    match error.kind() {
-        ErrorKind::NotFound => Failure::usage(format!("{error}; check the id, HAME_STORE and TEMPORAL_NAMESPACE")),
+/// The id of the session that `name` stands for.
+pub async fn resolve(store: &Store, name: &str) -> Result<String, Failure> {
+    store.resolve(name).await.map_err(|error| match error.kind() {
+        ErrorKind::NotFound if store.is_durable() => Failure::usage(format!(
+            "{error}; `hame sessions --durable` lists them, by HAME_STORE and TEMPORAL_NAMESPACE"
+        )),
         _ => error.into(),
+    })
+}
+
+/// The session that `name` stands for, unless that is the id of a new one.
+pub async fn stored(store: &Store, name: &str) -> Result<Option<SessionInfo>, Failure> {
+    let id = if name.len() < SHORTEST_PREFIX_TO_CONTINUE { Ok(name.to_owned()) } else { store.resolve(name).await };
+    let found = match id {
+        Ok(id) => store.info(&id).await,
+        Err(error) => Err(error),
+    };
+    match found {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        info => Ok(Some(info?)),
     }
+}
+
+/// What a command needs before the id, to mean a session of this store.
+pub fn flag(store: &Store) -> &'static str {
+    if store.is_durable() { "--durable " } else { "" }
+}
+
+/// The words by which a command means this session.
+pub fn words(session: &Session) -> String {
+    format!("{}{}", flag(session.store()), shell_word(session.id()))
 }

@@ -1,10 +1,10 @@
-//! Chooses a command's config, holds it to the rules of trust, and opens its session.
+//! Chooses a command's config, and holds it to the rules of trust.
 
 use std::path::{Path, PathBuf};
 
 use clap::ValueHint;
 use hame_runtime::config::{Config, Document};
-use hame_runtime::{Agent, ErrorKind, Session, SessionInfo, Store, binding};
+use hame_runtime::{Agent, SessionInfo, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::exit::Failure;
@@ -52,7 +52,7 @@ pub struct Origin {
 impl Origin {
     /// What `info` remembers, unless it was started from code.
     pub fn of(info: &SessionInfo) -> Result<Option<Self>, Failure> {
-        let stored = binding::origin(info);
+        let stored = &info.origin;
         if stored.is_null() {
             return Ok(None);
         }
@@ -172,31 +172,6 @@ impl Setup {
         let agent = self.config.agent()?.store(store);
         self.config.check(&agent)?;
         Ok(agent)
-    }
-
-    /// Opens the session `id`, or begins it.
-    pub async fn open(&self, agent: &Agent, id: &str) -> Result<Session, Failure> {
-        let unnameable =
-            |_| Failure::usage("the paths of the config and the workspace must be valid UTF-8; rename them");
-        let origin = serde_json::to_value(&self.origin).map_err(unnameable)?;
-        Ok(binding::with_origin(agent.session().id(id), origin).open().await?)
-    }
-}
-
-/// The store under `HAME_HOME`.
-pub fn store() -> Result<Store, Failure> {
-    let folder = Store::default_folder()?;
-    Store::open(&folder).map_err(|error| match rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK) {
-        Ok(()) => error.into(),
-        Err(_) => Failure::failed(format!("{error}; set HAME_HOME to a folder that you can write")),
-    })
-}
-
-/// The session `id`, if there is one.
-pub async fn stored(store: &Store, id: &str) -> Result<Option<SessionInfo>, Failure> {
-    match store.info(id).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        info => Ok(Some(info?)),
     }
 }
 

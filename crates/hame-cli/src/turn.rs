@@ -2,12 +2,13 @@
 
 use hame_core::count;
 use hame_core::message::Usage;
-use hame_runtime::{PendingCall, Run, RunResult, Status};
+use hame_runtime::{PendingCall, Run, RunResult, Session, Status};
 use serde_json::json;
 
 use crate::exit::{self, Exit, Failure};
-use crate::session::{self, Place, Session};
-use crate::setup::{self, AgentArgs};
+use crate::opening::{Opening, Which};
+use crate::session::{self, StoreArgs};
+use crate::setup::AgentArgs;
 use crate::terminal::streams::{self, DIM, YELLOW, paint, tell};
 use crate::terminal::visible::{json_line, shell_word, visible};
 use crate::watcher::Watcher;
@@ -21,42 +22,30 @@ pub struct TurnArgs {
     #[arg(long)]
     pub json: bool,
     #[command(flatten)]
-    place: Place,
-}
-
-/// Whether a command may begin the session that it names.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Needs {
-    AnySession,
-    StoredSession,
+    store: StoreArgs,
 }
 
 impl TurnArgs {
-    /// Opens the session `id`, lets `start` set its turn going, and follows that to its end.
-    pub async fn run(&self, id: &str, needs: Needs, start: impl FnOnce(&Session) -> Run) -> Exit {
+    /// Opens the session, lets `start` set its turn going, and follows that to its end.
+    pub async fn run(&self, which: Which, start: impl FnOnce(&Session) -> Run) -> Exit {
         let mut watcher = Watcher::new(self.json)?;
+        let name = which.name().to_owned();
         let turn = async {
-            if self.place.durable {
-                let session = tokio::select! {
-                    opened = session::durable(&self.agent, id, needs) => opened?,
-                    _ = watcher.signals.next() => return Err(Failure { code: exit::CANCELLED, message: "cancelled".into() }),
-                };
-                return Ok(report(&watcher.follow(&session, start(&session)).await?, &session));
-            }
-            let store = setup::store()?;
-            let stored = match needs {
-                Needs::AnySession => setup::stored(&store, id).await?,
-                Needs::StoredSession => Some(store.info(id).await?),
+            let opening = async { Opening::new(&self.agent, self.store.open().await?, which).await };
+            let opening = tokio::select! {
+                biased;
+                opening = opening => opening?,
+                _ = watcher.signals.next() => return Err(Failure { code: exit::CANCELLED, message: "cancelled".into() }),
             };
-            let setup = self.agent.setup(stored.as_ref())?;
-            let agent = setup.agent(store)?;
-            let session = Session::Local(setup.open(&agent, id).await?);
-            setup.notices.iter().for_each(|notice| watcher.notice(notice));
+            let session = opening.open().await?;
+            for notice in opening.notices() {
+                watcher.notice(notice);
+            }
             let result = watcher.follow(&session, start(&session)).await;
-            agent.close().await;
+            opening.close().await;
             Ok(report(&result?, &session))
         };
-        turn.await.inspect_err(|failure| never_began(self.json && !watcher.finished, id, failure))
+        turn.await.inspect_err(|failure| never_began(self.json && !watcher.finished, &name, failure))
     }
 }
 
@@ -72,7 +61,7 @@ pub fn never_began(json: bool, id: &str, failure: &Failure) {
 }
 
 pub fn decision_commands(session: &Session, pending: &[PendingCall]) -> impl Iterator<Item = String> {
-    let (flag, session) = (session.flag(), session.id());
+    let (flag, session) = (session::flag(session.store()), session.id());
     pending.iter().flat_map(move |pending| {
         let dashes = if session.starts_with('-') || pending.call.starts_with('-') { "-- " } else { "" };
         let words = format!("{flag}{dashes}{} {}", shell_word(session), shell_word(&pending.call));
@@ -81,7 +70,7 @@ pub fn decision_commands(session: &Session, pending: &[PendingCall]) -> impl Ite
 }
 
 pub fn resume_command(session: &Session) -> String {
-    format!("hame resume {}{}", session.flag(), shell_word(session.id()))
+    format!("hame resume {}", session::words(session))
 }
 
 /// Says why a turn stopped short, and how to go on: by the command `resume`, unless a call waits.
@@ -95,13 +84,14 @@ pub fn explain(result: &RunResult, session: &Session, resume: &str) {
         }
         Status::Failed => streams::tell_error(reason),
         Status::Cancelled => tell(paint(YELLOW, "Cancelled.")),
+        Status::Interrupted => tell(paint(YELLOW, "Interrupted: the process that ran it is gone.")),
         _ => tell(format_args!("{} {}", paint(YELLOW, "Stopped:"), visible(reason))),
     }
     tell(format_args!("To go on: {resume}"));
 }
 
 /// Says how the turn ended, and gives the exit code.
-fn report(result: &RunResult, session: &Session) -> i32 {
+pub fn report(result: &RunResult, session: &Session) -> i32 {
     explain(result, session, &resume_command(session));
     let session = shell_word(&result.session);
     let cost = result.cost_usd.map(|dollars| format!(", ${dollars:.4}")).unwrap_or_default();

@@ -3,12 +3,11 @@
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use hame_runtime::{Decision, ErrorKind, Event, PendingCall, Run, RunResult, Status};
+use hame_runtime::{Decision, ErrorKind, Event, PendingCall, Run, RunResult, Session, Status};
 use serde_json::json;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use crate::exit::{self, Failure};
-use crate::session::Session;
 use crate::signals::Signals;
 use crate::terminal::approval::{self, Answer};
 use crate::terminal::progress::Progress;
@@ -74,7 +73,7 @@ impl Watcher {
                 tell("");
                 // Only a run can be cancelled, and resuming approves nothing.
                 let run = (!self.signals.leaving()).then(|| session.resume())?;
-                session.cancel().await;
+                let _ = session.cancel().await;
                 return Some(run);
             }
         };
@@ -91,14 +90,14 @@ impl Watcher {
                 biased;
                 _ = self.signals.next() => {
                     progress.begin_line();
-                    if self.signals.leaving() && matches!(session, Session::Durable(_)) {
+                    if self.signals.leaving() && session.store().is_durable() {
                         let again = resume_command(session);
                         return Err(Failure::failed(format!("detached, and the turn goes on; to attach again: {again}")));
                     }
                     if std::mem::replace(&mut cancelled, true) {
                         return Err(Failure { code: exit::CANCELLED, message: "stopped at once; the turn can be resumed".into() });
                     }
-                    session.cancel().await;
+                    let _ = session.cancel().await;
                     continue;
                 }
                 event = run.next() => event,
@@ -110,9 +109,9 @@ impl Watcher {
             let Some(event) = event else { break };
             if !self.json {
                 progress.show(&event);
-            } else if streams::write_line(json_line(&event)).is_err() && matches!(session, Session::Local(_)) {
+            } else if streams::write_line(json_line(&event)).is_err() && !session.store().is_durable() {
                 // Nobody is reading, so nobody wants more spent. The turn can be resumed.
-                session.cancel().await;
+                let _ = session.cancel().await;
             }
             if let Event::Finished(result) = event {
                 (finished, self.finished) = (Some(result), true);

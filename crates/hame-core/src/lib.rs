@@ -6,13 +6,16 @@ pub mod machine;
 pub mod message;
 pub mod rules;
 pub mod size;
+pub mod state;
 
 mod prompt;
 mod reference;
 mod risk;
+mod status;
 mod words;
 
 pub use prompt::{ImageFormat, Part, Prompt, PromptError};
 pub use reference::Ref;
 pub use risk::{Risk, Verdict};
+pub use status::Status;
 pub use words::{count, did_you_mean, nearest};

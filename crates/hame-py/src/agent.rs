@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use hame::{Error, ErrorKind, SessionBuilder, Status};
-use hame_runtime::binding;
+use hame::{Error, ErrorKind, SessionBuilder, SessionFilter, Status};
 use pyo3::prelude::*;
 
 use crate::callback::{ANY_SESSION, Routes};
@@ -38,32 +37,38 @@ impl Agent {
     }
 
     /// A session for one run.
-    fn passing(&self, py: Python<'_>, context: Option<Json>) -> PyResult<Session> {
-        let session = binding::passing(self.builder(py, context)?).map_err(|error| exception(py, &error))?;
+    fn for_one_turn(&self, py: Python<'_>, context: Option<Json>) -> PyResult<Session> {
+        let session = self.builder(py, context)?.for_one_turn().map_err(|error| exception(py, &error))?;
         Ok(Session::new(session, self.routes.clone()))
     }
 
-    fn open(
-        &self,
-        job: &Bound<'_, Job>,
-        id: Option<String>,
-        existing: bool,
-        context: Option<Json>,
-        workspace: Option<PathBuf>,
-    ) -> PyResult<()> {
-        let (mut builder, routes) = (self.builder(job.py(), context)?, self.routes.clone());
-        if let Some(id) = id {
-            builder = if existing { builder.existing(id) } else { builder.id(id) };
+    /// `store` takes the place of the agent's.
+    fn open(&self, job: &Bound<'_, Job>, store: Option<&Store>, wanted: Wanted) -> PyResult<()> {
+        let py = job.py();
+        let mut builder = self.builder(py, wanted.context)?;
+        if let Some(store) = store {
+            builder = builder.store(store.get(py)?);
         }
-        if let Some(workspace) = workspace {
+        if let Some(id) = wanted.id {
+            builder = if wanted.existing { builder.existing(id) } else { builder.id(id) };
+        }
+        if let Some(workspace) = wanted.workspace {
             builder = builder.workspace(workspace);
         }
-        job.get().spawn(job.py(), async { Ok(Session::new(builder.open().await?, routes)) })
+        if let Some(owner) = wanted.owner {
+            builder = builder.owner(owner);
+        }
+        let routes = self.routes.clone();
+        job.get().spawn(py, async { Ok(Session::new(builder.open().await?, routes)) })
     }
 
-    fn sessions(&self, py: Python<'_>, job: &Job, status: Option<String>) -> PyResult<()> {
-        let (agent, status) = (self.get(py)?, status_of(py, status)?);
-        job.spawn(py, async move { Ok(agent.sessions(status).await?.iter().map(info_for_python).collect::<Vec<_>>()) })
+    fn sessions(&self, py: Python<'_>, job: &Job, store: Option<&Store>, filter: Filter) -> PyResult<()> {
+        let mut agent = self.get(py)?;
+        if let Some(store) = store {
+            agent = agent.store(store.get(py)?);
+        }
+        let filter = filter.checked(py)?;
+        job.spawn(py, async move { Ok(agent.sessions(filter).await?.iter().map(info_for_python).collect::<Vec<_>>()) })
     }
 
     fn tools(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
@@ -97,8 +102,42 @@ impl Agent {
     }
 }
 
-pub fn status_of(py: Python<'_>, status: Option<String>) -> PyResult<Option<Status>> {
-    serde_json::from_value(status.into()).map_err(|error| config_error(py, format!("status: {error}")))
+/// The session that is to be opened, as a dict.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Wanted {
+    id: Option<String>,
+    existing: bool,
+    context: Option<Json>,
+    workspace: Option<PathBuf>,
+    owner: Option<String>,
+}
+
+/// The sessions that are to be listed, as a dict.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Filter {
+    status: Option<String>,
+    owner: Option<String>,
+    limit: Option<usize>,
+    after: Option<String>,
+}
+
+impl Filter {
+    fn checked(self, py: Python<'_>) -> PyResult<SessionFilter> {
+        let status = serde_json::from_value::<Option<Status>>(self.status.into());
+        let mut filter = SessionFilter::from(status.map_err(|error| config_error(py, format!("status: {error}")))?);
+        if let Some(owner) = self.owner {
+            filter = filter.owner(owner);
+        }
+        if let Some(limit) = self.limit {
+            filter = filter.limit(limit);
+        }
+        if let Some(after) = self.after {
+            filter = filter.after(after);
+        }
+        Ok(filter)
+    }
 }
 
 pub fn forked(py: Python<'_>) -> PyErr {
@@ -106,7 +145,7 @@ pub fn forked(py: Python<'_>) -> PyErr {
 }
 
 #[pyclass(frozen, module = "hame._native")]
-pub struct Store(Held<hame::Store>);
+pub struct Store(pub Held<hame::Store>);
 
 #[pymethods]
 impl Store {

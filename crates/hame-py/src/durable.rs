@@ -1,17 +1,15 @@
 //! A Temporal cluster, as Python holds it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pyo3::prelude::*;
 
-use crate::agent::{Agent, forked, status_of};
+use crate::agent::{Agent, Store, forked};
 use crate::callback::ANY_SESSION;
-use crate::convert::{Json, config_error};
+use crate::convert::config_error;
 use crate::mailbox::Job;
 use crate::runtime::Held;
-use crate::session::{Session, info_for_python};
 
 #[pyclass(frozen, module = "hame._native")]
 pub struct Cluster {
@@ -52,29 +50,8 @@ impl Cluster {
         })
     }
 
-    fn open(
-        &self,
-        job: &Bound<'_, Job>,
-        agent: &Agent,
-        id: Option<String>,
-        existing: bool,
-        context: Option<Json>,
-        workspace: Option<PathBuf>,
-    ) -> PyResult<()> {
-        let (py, routes) = (job.py(), agent.routes.clone());
-        let mut builder = self.get(py)?.session(&agent.get(py)?);
-        builder =
-            id.into_iter().fold(builder, |builder, id| if existing { builder.existing(id) } else { builder.id(id) });
-        builder = context.into_iter().fold(builder, |builder, Json(context)| builder.context(context));
-        builder = workspace.into_iter().fold(builder, |builder, folder| builder.workspace(folder));
-        job.get().spawn(py, async { Ok(Session::durable(builder.open().await?, routes)) })
-    }
-
-    fn sessions(&self, py: Python<'_>, job: &Job, agent: &Agent, status: Option<String>) -> PyResult<()> {
-        let (cluster, agent, status) = (self.get(py)?, agent.get(py)?, status_of(py, status)?);
-        job.spawn(py, async move {
-            Ok(cluster.sessions(&agent, status).await?.iter().map(info_for_python).collect::<Vec<_>>())
-        })
+    fn store(&self, py: Python<'_>) -> PyResult<Store> {
+        Ok(Store(Held::new(self.get(py)?.store())))
     }
 }
 

@@ -34,6 +34,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<mailbox::Job>()?;
     module.add_class::<mailbox::Mailbox>()?;
     module.add_class::<scripted::ScriptedModel>()?;
+    module.add_class::<session::Events>()?;
     module.add_class::<session::Session>()?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(runtime::shut_down, module)?)

@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use hame::{Error, ErrorKind, Run, SessionInfo, SkippedFile, json};
+use hame::{Error, ErrorKind, EventStream, Run, SessionInfo, SkippedFile, json};
 use pyo3::prelude::*;
+use tokio::sync::Mutex;
 
+use crate::agent::forked;
 use crate::callback::Routes;
 use crate::convert::{Json, Parcel, Text, exception};
 use crate::definition::Ruling;
@@ -17,40 +19,10 @@ use crate::runtime::Held;
 pub struct Session {
     #[pyo3(get)]
     id: String,
-    session: Held<Kind>,
+    #[pyo3(get)]
+    is_durable: bool,
+    session: Held<hame::Session>,
     routes: Routes,
-}
-
-#[derive(Clone)]
-enum Kind {
-    Local(hame::Session),
-    Durable(hame::durable::Session),
-}
-
-/// Both kinds have the same methods, and there is no trait for them.
-macro_rules! either {
-    ($kind:expr, |$session:ident| $work:expr) => {
-        match &$kind {
-            Kind::Local($session) => $work,
-            Kind::Durable($session) => $work,
-        }
-    };
-}
-
-impl Kind {
-    async fn cancel(&self) -> hame::Result<bool> {
-        match self {
-            Self::Local(session) => Ok(session.cancel()),
-            Self::Durable(session) => session.cancel().await,
-        }
-    }
-
-    fn local(self) -> hame::Result<hame::Session> {
-        match self {
-            Self::Local(session) => Ok(session),
-            Self::Durable(_) => Err(Error::new(ErrorKind::Refused, "a durable session cannot do this")),
-        }
-    }
 }
 
 /// What sets a turn going: a prompt, a decision on a call, or `None` to resume.
@@ -63,15 +35,20 @@ pub enum Start {
 #[pymethods]
 impl Session {
     /// With `last`, the session is closed when the turn stops.
-    fn turn(&self, py: Python<'_>, job: &Job, start: Option<Start>, watch: bool, last: bool) -> PyResult<()> {
+    fn turn(&self, py: Python<'_>, job: &Job, start: Option<Start>, report: &str, last: bool) -> PyResult<()> {
         let session = if last { self.session.take().ok_or_else(|| self.closed(py))? } else { self.get(py)? };
-        let run = either!(session, |session| match start {
+        let run = match start {
             Some(Start::Prompt(Text(prompt))) => session.run(prompt),
             Some(Start::Decide(call, Ruling(decision))) => session.decide(call.as_deref(), decision),
             None => session.resume(),
-        });
+        };
+        let report = match report {
+            "events" => Report::Events,
+            "beginning" => Report::Beginning,
+            _ => Report::Result,
+        };
         let route = self.routes.add(&self.id, None, job);
-        let following = follow(session, run, job, watch);
+        let following = follow(session, run, job, report);
         job.spawn(py, async move {
             // It outlives the session, whose sandbox may call Python as it ends.
             let _route = route;
@@ -79,58 +56,59 @@ impl Session {
         })
     }
 
+    fn events(&self, py: Python<'_>, after: Option<u64>) -> PyResult<Events> {
+        Ok(Events(Held::new(Arc::new(Mutex::new(self.get(py)?.events(after))))))
+    }
+
     fn steer(&self, py: Python<'_>, job: &Job, message: Text) -> PyResult<()> {
-        self.spawn(py, job, |session| async move {
-            match session {
-                Kind::Local(session) => session.steer(message.0),
-                Kind::Durable(session) => session.steer(message.0).await,
-            }
-        })
+        self.spawn(py, job, |session| session.steer(message.0))
     }
 
     fn cancel(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
-        self.spawn(py, job, |session| async move { session.cancel().await })
+        self.spawn(py, job, |session| session.cancel())
     }
 
     fn info(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
-        self.spawn(py, job, |session| async move { Ok(info_for_python(&either!(session, |it| it.info().await?))) })
+        self.spawn(py, job, |session| async move { Ok(info_for_python(&session.info().await?)) })
     }
 
     fn messages(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
-        self.spawn(py, job, |session| async move { Ok(Json::of(&either!(session, |it| it.messages().await?))) })
+        self.spawn(py, job, |session| async move { Ok(Json::of(&session.messages().await?)) })
     }
 
     fn history(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
-        self.spawn(py, job, |session| async move { Ok(Json::of(&either!(session, |it| it.history().await?).items)) })
+        self.spawn(py, job, |session| async move { Ok(Json::of(&session.history().await?.items)) })
     }
 
     fn pending(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
-        self.spawn(py, job, |session| async move { Ok(Json::of(&either!(session, |it| it.pending().await?))) })
+        self.spawn(py, job, |session| async move { Ok(Json::of(&session.pending().await?)) })
     }
 
     fn fork(&self, py: Python<'_>, job: &Job, id: String) -> PyResult<()> {
         let routes = self.routes.clone();
-        self.spawn(py, job, |session| async move { Ok(Self::new(session.local()?.fork(id).await?, routes)) })
+        self.spawn(py, job, |session| async move { Ok(Self::new(session.fork(id).await?, routes)) })
+    }
+
+    fn delete(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
+        self.spawn(py, job, hame::Session::delete)
     }
 
     fn rewind(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
         self.spawn(py, job, |session| async move {
-            let it = session.local()?.rewind().await?;
+            let it = session.rewind().await?;
             Ok((it.turns, it.restored, it.kept, skipped_for_python(it.unrestored), it.unwatched, it.unrecorded))
         })
     }
 
     fn write_files(&self, py: Python<'_>, job: &Job, folder: PathBuf) -> PyResult<()> {
-        self.spawn(py, job, |session| async move {
-            either!(session, |it| it.write_files(folder).await).map(skipped_for_python)
-        })
+        self.spawn(py, job, |session| async move { session.write_files(folder).await.map(skipped_for_python) })
     }
 
     fn replay(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
         let route = self.routes.add(&self.id, None, job);
         self.spawn(py, job, |session| async move {
             let _route = route;
-            Ok(Json::of(&session.local()?.replay().await?.differences))
+            Ok(Json::of(&session.replay().await?.differences))
         })
     }
 
@@ -150,14 +128,10 @@ impl Session {
 
 impl Session {
     pub fn new(session: hame::Session, routes: Routes) -> Self {
-        Self { id: session.id().into(), session: Held::new(Kind::Local(session)), routes }
+        Self { id: session.id().into(), is_durable: session.store().is_durable(), session: Held::new(session), routes }
     }
 
-    pub fn durable(session: hame::durable::Session, routes: Routes) -> Self {
-        Self { id: session.id().into(), session: Held::new(Kind::Durable(session)), routes }
-    }
-
-    fn get(&self, py: Python<'_>) -> PyResult<Kind> {
+    fn get(&self, py: Python<'_>) -> PyResult<hame::Session> {
         self.session.get().ok_or_else(|| self.closed(py))
     }
 
@@ -166,7 +140,7 @@ impl Session {
         exception(py, &Error::new(ErrorKind::Refused, message))
     }
 
-    fn spawn<T, F>(&self, py: Python<'_>, job: &Job, work: impl FnOnce(Kind) -> F) -> PyResult<()>
+    fn spawn<T, F>(&self, py: Python<'_>, job: &Job, work: impl FnOnce(hame::Session) -> F) -> PyResult<()>
     where
         T: for<'py> IntoPyObject<'py> + Send + 'static,
         F: Future<Output = hame::Result<T>> + Send + 'static,
@@ -175,12 +149,44 @@ impl Session {
     }
 }
 
-/// Drives a run to its result. With `watch`, its events go to Python on the way.
-fn follow(session: Kind, mut run: Run, job: &Job, watch: bool) -> impl Future<Output = hame::Result<Json>> + use<> {
+/// A reader of a session's events. Python asks for each, so a slow reader holds no more than one.
+#[pyclass(frozen, module = "hame._native")]
+pub struct Events(Held<Arc<Mutex<EventStream>>>);
+
+#[pymethods]
+impl Events {
+    fn next(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
+        let events = self.0.get().ok_or_else(|| forked(py))?;
+        job.spawn(py, async move { Ok(Json::of(&events.lock().await.next().await.transpose()?)) })
+    }
+}
+
+/// What Python hears of a turn before its result.
+#[derive(PartialEq)]
+enum Report {
+    Result,
+    Events,
+    /// One empty event, once its start is stored.
+    Beginning,
+}
+
+/// Drives a run to its result.
+fn follow(
+    session: hame::Session,
+    mut run: Run,
+    job: &Job,
+    report: Report,
+) -> impl Future<Output = hame::Result<Json>> + use<> {
     let (caller, stopping) = (job.caller.clone(), Arc::clone(&job.stopping));
     async move {
         let driving = async {
-            while watch && let Some(event) = run.next().await {
+            if report == Report::Beginning {
+                run.begin().await?;
+                caller.send(Letter::Event(Parcel::new(Json(json!({})))));
+            }
+            while report == Report::Events
+                && let Some(event) = run.next().await
+            {
                 caller.send(Letter::Event(Parcel::new(Json::of(&event))));
             }
             (&mut run).await
@@ -209,6 +215,7 @@ pub fn info_for_python(info: &SessionInfo) -> Json {
         "created": seconds(info.created),
         "updated": seconds(info.updated),
         "context": info.context,
+        "owner": info.owner,
         "workspace": info.workspace.as_ref().map(|folder| folder.to_string_lossy()),
     }))
 }

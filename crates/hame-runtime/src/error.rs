@@ -58,3 +58,15 @@ impl Error {
         Self::new(ErrorKind::Refused, format!("session {session}: {refusal}"))
     }
 }
+
+impl From<hame_store::Error> for Error {
+    fn from(error: hame_store::Error) -> Self {
+        let kind = match error {
+            hame_store::Error::NotFound(_) => ErrorKind::NotFound,
+            hame_store::Error::Busy(_) | hame_store::Error::Conflict(_) => ErrorKind::Busy,
+            hame_store::Error::Config(_) => ErrorKind::Config,
+            hame_store::Error::Damaged(_) | hame_store::Error::Failed(_) => ErrorKind::Store,
+        };
+        Self::new(kind, error.to_string())
+    }
+}

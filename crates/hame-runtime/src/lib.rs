@@ -1,12 +1,10 @@
-//! The executor, the gate, the tools and the store.
+//! The executor, the gate, the tools and sessions.
 //!
 //! Internal to hame. Depend on the `hame` crate instead; this one changes without notice.
 
 mod agent;
-pub mod binding;
 #[cfg(feature = "config")]
 pub mod config;
-pub mod driver;
 mod error;
 mod event;
 mod executor;
@@ -14,14 +12,12 @@ mod hooks;
 mod records;
 mod session;
 pub mod spec;
-mod store;
 #[cfg(feature = "traces")]
 mod telemetry;
 mod text;
 mod tools;
 mod workspace;
 
-use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -29,14 +25,17 @@ pub use agent::Agent;
 pub use agent::harness::Harness;
 pub use agent::restrictions::Restrictions;
 pub use error::{Error, ErrorKind, Result};
-pub use event::{Event, PendingCall, PlanStep, RunResult, Status, StepStatus};
+pub use event::{Edit, Event, PendingCall, PlanStep, RunResult, StepStatus};
 pub use executor::ToolInfo;
 pub use executor::gate::Next;
+pub use hame_core::Status;
 pub use hooks::{Flow, Hook};
 pub use session::history::{History, HistoryItem, RecordedCall, RecordedDecision};
-pub use session::{Decision, Difference, Replay, Run, Session, SessionBuilder};
+pub use session::{
+    Decision, Difference, EventStream, Replay, Rewind, Run, Session, SessionBuilder, SessionFilter, SessionInfo,
+    SkippedFile, Store, host,
+};
 pub use spec::{CommandHook, CommandTool, HookEvent, Limits, Price, Subagent};
-pub use store::{Rewind, SessionInfo, SkippedFile, Store};
 pub use tools::context::{Context, State};
 #[cfg(feature = "mcp")]
 pub use tools::mcp;
@@ -62,9 +61,4 @@ fn digest(parts: &[&str]) -> u64 {
         hasher.update(part.as_bytes()).update(&[0]);
     }
     hasher.finalize().as_bytes().first_chunk().copied().map_or(0, u64::from_le_bytes)
-}
-
-/// Sixteen hex digits from keys that the system's randomness seeded; the process id parts the children of a fork.
-pub fn random_id() -> String {
-    format!("{:016x}", RandomState::new().hash_one(std::process::id()))
 }

@@ -1,22 +1,27 @@
 //! A Temporal server and the store that goes with it.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use hame_models::http::cause;
-use hame_runtime::{Agent, Error, ErrorKind, Result, SessionInfo, Status, driver};
-use temporalio_client::{Client, ClientOptions, Connection, ConnectionOptions, GrpcCompression, NamespacedClient};
+use hame_runtime::host::{self, Profile};
+use hame_runtime::{Agent, Error, ErrorKind, Result, Session, SessionBuilder, SessionFilter, SessionInfo, Store};
+use hame_store::objects::Objects;
+use temporalio_client::errors::WorkflowInteractionError;
+use temporalio_client::{
+    Client, ClientOptions, Connection, ConnectionOptions, GrpcCompression, NamespacedClient, WorkflowExecutionInfo,
+    WorkflowHandle, WorkflowTerminateOptions,
+};
 use temporalio_common::envconfig::load_client_config_profile;
 
-use crate::client::info_of;
-use crate::store::Store;
-use crate::{Session, SessionBuilder, Worker};
+use crate::Worker;
+use crate::host::TemporalHost;
+use crate::workflow::{self, SessionWorkflow};
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
-const READS_AT_ONCE: usize = 16;
 /// Host tools inherit these, and could print them.
 const SECRET_VARIABLES: [&str; 3] = ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "TEMPORAL_TLS_CLIENT_KEY_DATA"];
 
@@ -24,7 +29,7 @@ const SECRET_VARIABLES: [&str; 3] = ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN
 #[derive(Clone)]
 pub struct Cluster {
     pub(crate) client: Client,
-    pub(crate) store: Store,
+    pub(crate) objects: Arc<Objects>,
     pub(crate) address: Arc<str>,
     secrets: Arc<[String]>,
 }
@@ -101,8 +106,13 @@ impl ClusterBuilder {
         };
         let client = Client::new(connection, ClientOptions::new(namespace).build());
         let client = client.map_err(|error| unreachable(&address, &error.to_string()))?;
-        let store = Store::open(self.store, &client.namespace()).await?;
-        Ok(Cluster { client, store, address: address.into(), secrets })
+        let named = self.store.map(Into::into).or_else(|| std::env::var_os("HAME_STORE")).filter(|it| !it.is_empty());
+        let place = match named {
+            Some(named) => PathBuf::from(named),
+            None => Store::default_folder()?.join("durable"),
+        };
+        let objects = Arc::new(Objects::open(&place, &client.namespace()).await?);
+        Ok(Cluster { client, objects, address: address.into(), secrets })
     }
 }
 
@@ -117,27 +127,25 @@ impl Cluster {
         ClusterBuilder::default()
     }
 
+    /// Its sessions. An agent that is given this store runs on the cluster's workers, with no other change.
+    pub fn store(&self) -> Store {
+        host::store_on(Arc::new(TemporalHost(self.clone())), self.objects.bucket().folder())
+    }
+
     /// Begins a durable session of this agent, or opens one again. The agent's name picks the workers; they use
-    /// their own definition and keys.
+    /// their own definition and keys, and allow nothing that this agent forbids.
     pub fn session(&self, agent: &Agent) -> SessionBuilder {
-        SessionBuilder::new(self.clone(), agent.clone())
+        agent.session().store(self.store())
     }
 
     /// Opens a session that exists, without its agent's definition.
     pub async fn attach(&self, id: &str) -> Result<Session> {
-        Session::attach(self.clone(), id).await
+        self.store().attach(id).await
     }
 
-    /// The agent's sessions that have this status, or all of them; the latest first. It reads each one.
-    pub async fn sessions(&self, agent: &Agent, status: impl Into<Option<Status>>) -> Result<Vec<SessionInfo>> {
-        let status = status.into();
-        let mut cards = self.store.cards().await?;
-        cards.retain(|card| card.agent == driver::name(agent));
-        let reading = stream::iter(cards).map(|card| info_of(self, card)).buffer_unordered(READS_AT_ONCE);
-        let mut sessions: Vec<SessionInfo> = reading.try_collect().await?;
-        sessions.retain(|session| status.is_none_or(|status| status == session.status));
-        sessions.sort_by_key(|session| std::cmp::Reverse(session.updated));
-        Ok(sessions)
+    /// The agent's sessions that pass a filter or have a status, or all of them; the latest first.
+    pub async fn sessions(&self, agent: &Agent, filter: impl Into<SessionFilter>) -> Result<Vec<SessionInfo>> {
+        self.store().sessions(filter.into().agent(Profile::of(agent)?.name)).await
     }
 
     /// A worker that runs this agent's sessions.
@@ -150,8 +158,31 @@ impl Cluster {
         &self.address
     }
 
+    pub(crate) fn workflow(&self, session: &str) -> WorkflowHandle<Client, SessionWorkflow> {
+        self.client.get_workflow_handle(workflow::id_of(session))
+    }
+
+    /// Cancels the turn, and an `order` that may still be on its way.
+    pub(crate) async fn send_cancel(&self, session: &str, order: Option<u64>) -> Result<()> {
+        match self.workflow(session).signal(SessionWorkflow::cancel, order, Default::default()).await {
+            Ok(()) | Err(WorkflowInteractionError::NotFound(_)) => Ok(()),
+            Err(error) => Err(self.failure(format_args!("the turn is not cancelled: {error}"))),
+        }
+    }
+
+    /// Ends one run of a session's workflow, or the latest, unless it has ended.
+    pub(crate) async fn terminate(&self, session: &str, run: Option<&str>, reason: &str) -> Result<()> {
+        let named =
+            WorkflowExecutionInfo::builder().namespace(self.client.namespace()).workflow_id(workflow::id_of(session));
+        let workflow = named.maybe_run_id(run.map(str::to_owned)).build().bind_untyped(self.client.clone());
+        match workflow.terminate(WorkflowTerminateOptions::builder().reason(reason).build()).await {
+            Ok(()) | Err(WorkflowInteractionError::NotFound(_)) => Ok(()),
+            Err(error) => Err(self.failure(error)),
+        }
+    }
+
     pub(crate) fn hide_secrets_from(&self, agent: &Agent) -> Result<()> {
-        self.secrets.iter().try_for_each(|value| driver::add_secret(agent, value))
+        self.secrets.iter().try_for_each(|value| agent.add_secret(value))
     }
 
     pub(crate) fn failure(&self, why: impl fmt::Display) -> Error {
@@ -161,7 +192,7 @@ impl Cluster {
 
 impl fmt::Debug for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("Cluster").field("address", &self.address).field("store", &self.store.place()))
+        (f.debug_struct("Cluster").field("address", &self.address).field("store", &self.objects.bucket().place()))
             .finish_non_exhaustive()
     }
 }

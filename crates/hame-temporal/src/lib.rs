@@ -1,21 +1,25 @@
-//! Durable runs: a second driver of the same machine and executor, on Temporal.
+//! Durable runs: a host that runs the same machine and executor on Temporal.
 //!
 //! Internal to hame. Depend on the `hame` crate with its `temporal` feature instead; this one changes without notice.
 //!
-//! - `workflow` holds a session's machine, and turns its effects into activities. It sees only references.
+//! - `workflow` holds a session's state, and turns its effects into activities. It sees only references.
 //! - `worker` lends a session an executor and a private copy of its workspace, for as long as a turn runs.
-//! - `store` holds what the references name, in a folder or on S3.
-//! - `client` sends updates, and reads a session from its history, for which it needs no worker.
+//! - `host` sends orders, and reads a session from its history, for which it needs no worker.
+//!
+//! The workflow is the truth about a session, as long as it has the generation that the session's head names. Workers
+//! copy its state to the head whenever a turn starts or stops. A rewind, or any other change to a session at rest, is a
+//! commit on the head with a new generation, from which the next order starts a new workflow.
 
-mod client;
 mod cluster;
-mod store;
+mod files;
+mod host;
+mod live;
 mod worker;
 mod workflow;
+mod writer;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use client::{Session, SessionBuilder};
 pub use cluster::{Cluster, ClusterBuilder};
 pub use worker::Worker;
 pub use workflow::replay;
@@ -23,9 +27,4 @@ pub use workflow::replay;
 /// No lock here guards a change of several steps, so one that a panic has poisoned is still sound.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// A number that no other writer or order has, without asking anyone.
-fn unique() -> u64 {
-    u64::from_str_radix(&hame_runtime::random_id(), 16).expect("an id is sixteen hex digits")
 }

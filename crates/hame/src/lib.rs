@@ -29,7 +29,7 @@ pub mod __expansion;
 pub use async_trait::async_trait;
 pub use hame_core::message::{Call, CallStatus, Image, Message, Reply, ToolResult, ToolSpec, Usage};
 pub use hame_core::rules::{Mode, Permissions};
-pub use hame_core::{Risk, Verdict};
+pub use hame_core::{Part, Prompt, PromptError, Risk, Verdict};
 pub use hame_macros::tool;
 pub use hame_models::{Model, ScriptedModel};
 #[cfg(feature = "skills")]
@@ -37,10 +37,10 @@ pub use hame_runtime::Skill;
 #[cfg(feature = "mcp")]
 pub use hame_runtime::mcp::{Connector, LocalMcp, Mcp, RemoteMcp, ToolChange};
 pub use hame_runtime::{
-    Agent, CommandHook, CommandTool, Context, Decision, Difference, Error, ErrorKind, Event, Flow, Harness, History,
-    HistoryItem, Hook, HookEvent, IntoOutput, Limits, Next, Output, PendingCall, PlanStep, Price, RecordedCall,
-    RecordedDecision, Replay, Result, Rewind, Run, RunResult, Session, SessionBuilder, SessionInfo, SkippedFile, State,
-    Status, StepStatus, Store, Subagent, Tool, ToolCall, ToolInfo,
+    Agent, CommandHook, CommandTool, Context, Decision, Difference, Edit, Error, ErrorKind, Event, EventStream, Flow,
+    Harness, History, HistoryItem, Hook, HookEvent, IntoOutput, Limits, Next, Output, PendingCall, PlanStep, Price,
+    RecordedCall, RecordedDecision, Replay, Result, Rewind, Run, RunResult, Session, SessionBuilder, SessionFilter,
+    SessionInfo, SkippedFile, State, Status, StepStatus, Store, Subagent, Tool, ToolCall, ToolInfo,
 };
 pub use hame_sandbox::{Access, Sandbox};
 #[cfg(feature = "sandbox")]
@@ -63,7 +63,8 @@ pub use serde_json::{Value, json};
 /// ```
 #[cfg(feature = "temporal")]
 pub mod durable {
-    pub use hame_temporal::{Cluster, ClusterBuilder, Session, SessionBuilder, Worker};
+    pub use hame_runtime::{Session, SessionBuilder};
+    pub use hame_temporal::{Cluster, ClusterBuilder, Worker};
 }
 
 /// An agent's definition as plain data, with the keys of `hame.toml`, for programs that get it from elsewhere.

@@ -11,7 +11,7 @@ mod server;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use hame::durable::Cluster;
 use hame::{Agent, CallStatus, Event, Harness, Limits, LocalSandbox, Reply, ScriptedModel, json};
 
@@ -46,7 +46,7 @@ async fn main() -> Result<()> {
 }
 
 fn start(settings: &[&str]) -> Result<Temporal> {
-    Temporal::start(settings).context("there is no `temporal`")
+    Ok(Temporal::start(settings))
 }
 
 async fn connect(server: &Temporal, folder: &Path) -> Result<Cluster> {

@@ -3,7 +3,8 @@
 use hame_runtime::Decision;
 
 use crate::exit::Exit;
-use crate::turn::{self, Needs, TurnArgs};
+use crate::opening::Which;
+use crate::turn::{self, TurnArgs};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +32,7 @@ pub struct Waiting {
 impl Waiting {
     pub async fn decide(self, decision: Decision) -> Exit {
         let decision = decision.by(self.by.unwrap_or_else(turn::user));
-        self.turn.run(&self.id, Needs::StoredSession, |session| session.decide(self.call.as_deref(), decision)).await
+        self.turn.run(Which::Stored(self.id), |session| session.decide(self.call.as_deref(), decision)).await
     }
 }
 

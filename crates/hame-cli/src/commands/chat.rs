@@ -1,10 +1,11 @@
 //! `hame chat`: many turns of one session, a line each.
 
-use hame_runtime::{Agent, SessionInfo, Status, Store, driver};
+use hame_runtime::{Session, SessionInfo, Status, Store};
 
 use crate::exit::{self, Exit, Failure};
-use crate::session::Session;
-use crate::setup::{self, AgentArgs, Origin, Setup};
+use crate::opening::{Opening, Which};
+use crate::session::{self, StoreArgs};
+use crate::setup::{self, AgentArgs, Origin};
 use crate::terminal::approval;
 use crate::terminal::editor::{Editor, Typed};
 use crate::terminal::streams::{self, DIM, paint, tell};
@@ -18,6 +19,8 @@ const HELP: &str = "Ctrl-C cancels a turn, /resume goes on with one that stopped
 pub struct Args {
     #[command(flatten)]
     agent: AgentArgs,
+    #[command(flatten)]
+    store: StoreArgs,
     /// The session to continue, or the id of a new one [default: a new, random id]
     #[arg(long, short, value_name = "ID")]
     session: Option<String>,
@@ -27,32 +30,29 @@ pub struct Args {
 }
 
 struct Chat {
-    id: String,
-    setup: Setup,
-    agent: Agent,
+    opening: Opening,
     /// Opened at the first prompt, so that leaving at once stores nothing. It keeps the sandbox alive between turns.
     session: Option<Session>,
     watcher: Watcher,
 }
 
 pub async fn run(args: Args) -> Exit {
-    let store = setup::store()?;
-    let stored = match &args.session {
-        Some(id) => setup::stored(&store, id).await?,
-        None if args.latest => Some(latest(&store).await?),
-        None => None,
-    };
-    let setup = args.agent.setup(stored.as_ref())?;
-    let id = args.session.or_else(|| Some(stored.as_ref()?.id.clone())).unwrap_or_else(hame_runtime::random_id);
-    driver::check_id(&id)?;
-    let mut chat = Chat { agent: setup.agent(store)?, id, setup, session: None, watcher: Watcher::new(false)? };
-    tell(paint(DIM, format_args!("Session {}. {HELP}", shell_word(&chat.id))));
-    chat.setup.notices.iter().for_each(|notice| streams::tell_note(notice));
+    let store = args.store.open().await?;
+    let which = if args.latest { Which::Stored(latest(&store).await?.id) } else { Which::named_or_new(args.session) };
+    let opening = Opening::new(&args.agent, store, which).await?;
+    let id = shell_word(&opening.id).to_string();
+    tell(paint(DIM, format_args!("Session {id}. {HELP}")));
+    for notice in opening.notices() {
+        streams::tell_note(notice);
+    }
 
-    let code = chat.converse(stored.is_some_and(|info| info.status == Status::Waiting)).await;
-    chat.agent.close().await;
+    let waiting = opening.stored.as_ref().is_some_and(|info| info.status == Status::Waiting);
+    let mut chat = Chat { opening, session: None, watcher: Watcher::new(false)? };
+    let code = chat.converse(waiting).await;
+    chat.opening.close().await;
     if chat.session.is_some() {
-        tell(paint(DIM, format_args!("To go on later: hame chat --session {}", shell_word(&chat.id))));
+        let flag = session::flag(&chat.opening.store);
+        tell(paint(DIM, format_args!("To go on later: hame chat {flag}--session {id}")));
     }
     code
 }
@@ -73,9 +73,9 @@ impl Chat {
             let typed = match next.take() {
                 Some(line) => Typed::Line(line),
                 None => {
-                    editor
-                        .read(&mut self.watcher.signals, |line| driver::redact(&self.agent, line).unwrap_or_default())
-                        .await?
+                    let agent = self.opening.configured.as_ref().map(|(_, agent)| agent);
+                    let redact = |line: &str| agent.and_then(|agent| agent.redact(line).ok()).unwrap_or_default();
+                    editor.read(&mut self.watcher.signals, redact).await?
                 }
             };
             let prompt = match &typed {
@@ -107,7 +107,7 @@ impl Chat {
     async fn turn(&mut self, prompt: Option<&str>) -> Exit {
         let session = match &self.session {
             Some(session) => session,
-            None => self.session.insert(Session::Local(self.setup.open(&self.agent, &self.id).await?)),
+            None => self.session.insert(self.opening.open().await?),
         };
         let run = prompt.map_or_else(|| session.resume(), |prompt| session.run(prompt));
         let result = self.watcher.follow(session, run).await?;

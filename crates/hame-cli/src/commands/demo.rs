@@ -7,7 +7,6 @@ use hame_runtime::config::Config;
 use hame_runtime::{HistoryItem, RecordedCall, Status, Store};
 
 use crate::exit::{self, Exit, Failure};
-use crate::session::Session;
 use crate::terminal::streams::{BOLD, DIM, paint, tell};
 use crate::terminal::visible::visible;
 use crate::turn;
@@ -75,7 +74,7 @@ async fn act(
     let agent = config.agent()?.store(Store::memory());
     config.check(&agent)?;
     tell(format_args!("\n{}\n{}", paint(BOLD, title), paint(DIM, format_args!("> {PROMPT}"))));
-    let session = Session::Local(agent.session().open().await?);
+    let session = agent.session().open().await?;
     let result = watcher.follow(&session, session.run(PROMPT)).await?;
     if result.status != Status::Completed {
         turn::explain(&result, &session, "run the demo again; `hame doctor` checks the sandbox");

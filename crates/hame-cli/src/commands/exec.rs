@@ -4,7 +4,6 @@ use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use clap::ValueHint;
-use hame_runtime::binding;
 use hame_sandbox::Process;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -39,7 +38,7 @@ async fn exec(args: Args) -> Exit {
     if config.workspace()?.is_none() {
         return Err(Failure::usage("the config has no [sandbox] table; add one, even if it is empty"));
     }
-    let workspace = binding::start_sandbox(&config.agent()?).await?;
+    let workspace = config.agent()?.start_sandbox().await?;
     workspace.notices().iter().for_each(|notice| tell_note(notice));
     let not_started = |error: hame_sandbox::SandboxError| Failure { code: NOT_STARTED, message: error.to_string() };
     let Process { stdin, stdout, stderr, ending, .. } = workspace.spawn(args.command).await.map_err(not_started)?;

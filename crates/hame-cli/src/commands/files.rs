@@ -5,27 +5,21 @@ use std::path::PathBuf;
 use clap::ValueHint;
 
 use crate::exit::{self, Exit};
-use crate::session::Place;
-use crate::setup;
+use crate::session::SessionArgs;
 use crate::terminal::paths::{list, shown, with_reason};
 use crate::terminal::streams::tell;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    place: Place,
-    /// The session
-    id: String,
+    session: SessionArgs,
     /// A folder that is new or empty
     #[arg(value_hint = ValueHint::DirPath)]
     folder: PathBuf,
 }
 
 pub async fn run(args: Args) -> Exit {
-    let skipped = match args.place.attach(&args.id).await? {
-        Some(session) => session.write_files(&args.folder).await?,
-        None => setup::store()?.write_files(&args.id, &args.folder).await?,
-    };
+    let skipped = args.session.attach().await?.write_files(&args.folder).await?;
     tell(format_args!("Wrote the session's files into {}.", shown(&args.folder)));
     list("Not in the snapshot", skipped.iter().map(with_reason), 50);
     Ok(exit::OK)

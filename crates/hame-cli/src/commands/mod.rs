@@ -1,6 +1,7 @@
 //! The commands, one a file. Each has `Args` for clap and a `run` that gives the exit code.
 
 mod approve;
+mod cancel;
 mod chat;
 mod completions;
 mod demo;
@@ -19,8 +20,10 @@ mod run;
 mod schema;
 mod sessions;
 mod show;
+mod steer;
 mod tools;
 mod trust;
+mod watch;
 mod worker;
 
 use crate::exit::Exit;
@@ -39,6 +42,12 @@ pub enum Command {
     Approve(approve::Args),
     /// Block a waiting call, and go on
     Deny(deny::Args),
+    /// Show a turn's events as they happen, from any process
+    Watch(watch::Args),
+    /// Add a message to a running turn
+    Steer(steer::Args),
+    /// Stop a turn that is running or waiting
+    Cancel(cancel::Args),
     /// List sessions, or delete some
     Sessions(sessions::Args),
     /// Print a session whole, with uncut results
@@ -82,6 +91,9 @@ impl Command {
             Self::Resume(args) => resume::run(args).await,
             Self::Approve(args) => approve::run(args).await,
             Self::Deny(args) => deny::run(args).await,
+            Self::Watch(args) => watch::run(args).await,
+            Self::Steer(args) => steer::run(args).await,
+            Self::Cancel(args) => cancel::run(args).await,
             Self::Sessions(args) => sessions::run(args).await,
             Self::Show(args) => show::run(args).await,
             Self::Fork(args) => fork::run(args).await,

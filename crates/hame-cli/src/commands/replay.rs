@@ -3,7 +3,8 @@
 use hame_core::count;
 
 use crate::exit::{self, Exit};
-use crate::setup::{self, ConfigArgs, Origin};
+use crate::session::SessionArgs;
+use crate::setup::{ConfigArgs, Origin};
 use crate::terminal::call::in_full;
 use crate::terminal::streams::print;
 use crate::terminal::visible::{json_line, one_line};
@@ -15,16 +16,16 @@ pub struct Args {
     /// Print one JSON object for each call that would be decided differently
     #[arg(long)]
     json: bool,
-    /// The session
-    id: String,
+    #[command(flatten)]
+    session: SessionArgs,
 }
 
 pub async fn run(args: Args) -> Exit {
-    let store = setup::store()?;
-    let (config, _) = args.config.choose(Origin::of(&store.info(&args.id).await?)?.as_ref())?;
+    let session = args.session.attach().await?;
+    let (config, _) = args.config.choose(Origin::of(&session.info().await?)?.as_ref())?;
     // No file is touched, so the session's workspace need not exist any more.
-    let agent = config.with_workspace(std::env::temp_dir()).agent()?.store(store);
-    let replay = agent.session().existing(&args.id).open().await?.replay().await?;
+    let agent = config.with_workspace(std::env::temp_dir()).agent()?;
+    let replay = session.store().replay(session.id(), &agent).await?;
     for difference in &replay.differences {
         if args.json {
             print(json_line(difference))?;

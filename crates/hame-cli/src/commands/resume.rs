@@ -1,8 +1,10 @@
 //! `hame resume`: goes on with a turn that stopped short. It approves nothing.
 
+use hame_runtime::Session;
+
 use crate::exit::Exit;
-use crate::session::Session;
-use crate::turn::{Needs, TurnArgs};
+use crate::opening::Which;
+use crate::turn::TurnArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,5 +15,5 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Exit {
-    args.turn.run(&args.id, Needs::StoredSession, Session::resume).await
+    args.turn.run(Which::Stored(args.id), Session::resume).await
 }

@@ -3,7 +3,7 @@
 use hame_core::count;
 
 use crate::exit::{self, Exit};
-use crate::setup;
+use crate::session::SessionArgs;
 use crate::terminal::paths::{list, shown, with_reason};
 use crate::terminal::streams::{tell, tell_note};
 
@@ -12,12 +12,12 @@ const GLIMPSE: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The session
-    id: String,
+    #[command(flatten)]
+    session: SessionArgs,
 }
 
 pub async fn run(args: Args) -> Exit {
-    let rewind = setup::store()?.rewind(&args.id).await?;
+    let rewind = args.session.attach().await?.rewind().await?;
     tell(format_args!("Took back the last turn; the session now has {}.", count(rewind.turns, "turn")));
     list("Restored", rewind.restored.iter().map(|path| shown(path)), GLIMPSE);
     list("Kept, since someone else has changed them", rewind.kept.iter().map(|path| shown(path)), usize::MAX);

@@ -2,11 +2,12 @@
 
 use std::io::{self, Read};
 
-use hame_core::size;
-use hame_runtime::{config, driver};
+use hame_core::{Prompt, size};
+use hame_runtime::config;
 
 use crate::exit::{Exit, Failure};
-use crate::turn::{self, Needs, TurnArgs};
+use crate::opening::Which;
+use crate::turn::{self, TurnArgs};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,12 +21,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Exit {
-    let id = args.session.unwrap_or_else(hame_runtime::random_id);
-    let prompt = prompt(args.prompt).inspect_err(|failure| turn::never_began(args.turn.json, &id, failure))?;
-    args.turn.run(&id, Needs::AnySession, |session| session.run(prompt)).await
+    let which = Which::named_or_new(args.session);
+    let prompt = prompt(args.prompt).inspect_err(|failure| turn::never_began(args.turn.json, which.name(), failure))?;
+    args.turn.run(which, |session| session.run(prompt)).await
 }
 
-fn prompt(mut prompt: String) -> Result<String, Failure> {
+fn prompt(mut prompt: String) -> Result<Prompt, Failure> {
     if prompt == "-" {
         let mut bytes = Vec::new();
         let read = io::stdin().take(size::PROMPT as u64 + 1).read_to_end(&mut bytes);
@@ -34,6 +35,10 @@ fn prompt(mut prompt: String) -> Result<String, Failure> {
         prompt =
             if bytes.len() > size::PROMPT { String::from_utf8_lossy(&bytes).into() } else { config::decode(&bytes) };
     }
-    driver::check_prompt(&prompt)?;
+    let prompt = Prompt::from(prompt);
+    if prompt.is_blank() {
+        return Err(Failure::usage("the prompt is empty"));
+    }
+    prompt.check().map_err(|error| Failure::usage(error.to_string()))?;
     Ok(prompt)
 }

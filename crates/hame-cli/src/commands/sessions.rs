@@ -1,11 +1,13 @@
 //! `hame sessions`: lists sessions, or deletes some.
 
-use hame_runtime::{SessionInfo, binding};
+use std::collections::BTreeSet;
+
+use hame_runtime::{SessionFilter, SessionInfo, Status, Store};
 use serde_json::{Value, json};
 
 use crate::exit::{self, Exit};
 use crate::figures::moment;
-use crate::setup;
+use crate::session::{self, StoreArgs};
 use crate::terminal::streams::{print, print_table, tell};
 use crate::terminal::visible::{json_line, one_line, shell_word};
 
@@ -13,38 +15,64 @@ const STATUSES: [&str; 8] = ["new", "running", "interrupted", "completed", "fail
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    store: StoreArgs,
     /// List only the sessions that have this status
     #[arg(long, value_parser = STATUSES)]
     status: Option<String>,
     /// Print one JSON object for each session
     #[arg(long)]
     json: bool,
-    /// Delete these sessions, and free the space that only they used
-    #[arg(long, value_name = "ID", num_args = 1.., conflicts_with_all = ["status", "json"])]
+    /// List only the sessions of this owner
+    #[arg(long)]
+    owner: Option<String>,
+    /// List at most this many
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// List those that come after this session, which was the last of the page before
+    #[arg(long, value_name = "ID")]
+    after: Option<String>,
+    /// Erase these sessions, and free the space that only they used
+    #[arg(long, value_name = "ID", num_args = 1.., conflicts_with_all = ["status", "json", "owner", "limit", "after"])]
     delete: Vec<String>,
 }
 
 pub async fn run(args: Args) -> Exit {
-    let store = setup::store()?;
+    let store = args.store.open().await?;
     if !args.delete.is_empty() {
-        // A mistyped id deletes nothing.
-        for id in &args.delete {
-            store.info(id).await?;
-        }
-        for id in args.delete.iter().collect::<std::collections::BTreeSet<_>>() {
-            store.delete(id).await?;
-            tell(format_args!("Deleted {}.", shell_word(id)));
-        }
-        return Ok(exit::OK);
+        return delete(&store, &args.delete).await;
     }
-    let mut sessions = store.sessions(None).await?;
-    sessions.retain(|info| args.status.as_deref().is_none_or(|status| status == info.status.name()));
+    let status = args.status.and_then(|name| serde_json::from_value::<Status>(name.into()).ok());
+    let mut filter = SessionFilter::from(status);
+    if let Some(owner) = args.owner {
+        filter = filter.owner(owner);
+    }
+    if let Some(limit) = args.limit {
+        filter = filter.limit(limit);
+    }
+    if let Some(after) = args.after {
+        filter = filter.after(session::resolve(&store, &after).await?);
+    }
+    let sessions = store.sessions(filter).await?;
     if args.json {
         sessions.iter().try_for_each(|info| print(json_line(&describe(info))))?;
     } else if sessions.is_empty() {
         tell("There are no sessions to list.");
     } else {
         print_table(["ID", "STATUS", "TURNS", "UPDATED", "FIRST PROMPT"], sessions.iter().map(row).collect())?;
+    }
+    Ok(exit::OK)
+}
+
+/// A mistyped id deletes nothing.
+async fn delete(store: &Store, names: &[String]) -> Exit {
+    let mut ids = BTreeSet::new();
+    for name in names {
+        ids.insert(session::resolve(store, name).await?);
+    }
+    store.delete_all(&ids).await?;
+    for id in &ids {
+        tell(format_args!("Deleted {}.", shell_word(id)));
     }
     Ok(exit::OK)
 }
@@ -65,6 +93,7 @@ pub fn describe(info: &SessionInfo) -> Value {
         "created": moment(info.created),
         "updated": moment(info.updated),
         "workspace": info.workspace.as_ref().map(|folder| folder.to_string_lossy()),
-        "config": binding::origin(info)["config"],
+        "owner": info.owner,
+        "config": info.origin["config"],
     })
 }

@@ -8,11 +8,11 @@ use serde::Serialize;
 
 use crate::exit::{self, Exit, Failure};
 use crate::figures::{moment, moment_at, took};
-use crate::session::Place;
+use crate::pages;
+use crate::session::SessionArgs;
 use crate::terminal::call::in_full;
 use crate::terminal::streams::print;
 use crate::terminal::visible::{json_line, one_line, visible};
-use crate::{pages, setup};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,9 +23,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     html: Option<PathBuf>,
     #[command(flatten)]
-    place: Place,
-    /// The session
-    id: String,
+    session: SessionArgs,
 }
 
 #[derive(Serialize)]
@@ -37,13 +35,8 @@ struct Whole<'a> {
 }
 
 pub async fn run(args: Args) -> Exit {
-    let (info, history) = match args.place.attach(&args.id).await? {
-        Some(session) => (session.info().await?, session.history().await?),
-        None => {
-            let store = setup::store()?;
-            (store.info(&args.id).await?, store.history(&args.id).await?)
-        }
-    };
+    let session = args.session.attach().await?;
+    let (info, history) = (session.info().await?, session.history().await?);
     if let Some(file) = &args.html {
         pages::session::write(pages::Page::create(file)?, &history)?;
     }

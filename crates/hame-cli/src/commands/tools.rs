@@ -2,7 +2,7 @@
 
 use hame_core::count;
 use hame_runtime::mcp::ToolChange;
-use hame_runtime::{Agent, ToolInfo, binding};
+use hame_runtime::{Agent, ToolInfo};
 use serde_json::json;
 
 use crate::exit::{self, Exit};
@@ -27,7 +27,7 @@ pub async fn run(args: Args) -> Exit {
     if args.accept {
         return accept(&agent, args.json).await;
     }
-    let inspected = binding::inspect(&agent).await;
+    let inspected = agent.tools_and_notices().await;
     agent.close().await;
     let (tools, notices) = inspected?;
     notices.iter().for_each(|notice| tell_note(notice));

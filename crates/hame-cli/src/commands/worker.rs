@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use hame_runtime::driver;
 use hame_temporal::Cluster;
 
 use crate::exit::{self, Exit, Failure};
@@ -29,7 +28,7 @@ pub async fn run(args: Args) -> Exit {
     setup.config.check(&agent)?;
     setup.notices.iter().for_each(|notice| tell_note(notice));
     let cluster = Cluster::from_env().await?;
-    tell(format_args!("Working on the task queue {:?} at {}.", driver::name(&agent), cluster.address()));
+    tell(format_args!("Working on the task queue {:?} at {}.", agent.spec().name(), cluster.address()));
 
     let (drain, draining) = tokio::sync::oneshot::channel();
     let worker = cluster.worker(&agent).max_sessions(args.max_sessions);

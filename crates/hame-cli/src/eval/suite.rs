@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hame_runtime::config::{Config, Document};
-use hame_runtime::{Agent, Error, driver};
+use hame_runtime::{Agent, Error};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -120,7 +120,10 @@ impl Task {
     fn new(document: &Document, place: &str, keys: TaskKeys) -> Result<Self, Error> {
         let TaskKeys { name, files, prompt, check, check_files, check_seconds, fix } = keys;
         let error = |key, message: &str| document.error(&["tasks", place, key], message);
-        driver::check_prompt(&prompt).map_err(|why| error("prompt", &why.to_string()))?;
+        if prompt.trim().is_empty() {
+            return Err(error("prompt", "the prompt is empty"));
+        }
+        hame_core::Prompt::from(&prompt).check().map_err(|why| error("prompt", &why.to_string()))?;
         let mut hasher = blake3::Hasher::new();
         hasher.update(serde_json::json!([name, prompt, check, check_seconds]).to_string().as_bytes());
         let mut folder = |key, written: Option<String>| -> Result<Option<PathBuf>, Error> {

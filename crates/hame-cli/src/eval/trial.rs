@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use hame_core::message::CallStatus;
 use hame_runtime::config::Config;
-use hame_runtime::{Agent, Decision, Event, HistoryItem, RunResult, Session, driver};
+use hame_runtime::{Agent, Decision, Event, HistoryItem, RunResult, Session};
 use hame_sandbox::{Command, Workspace};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -117,7 +117,7 @@ pub async fn run(variant: &Variant, task: &Task, repeat: usize) -> Result<(Trial
         true => (Outcome::Outage, String::new()),
         false => judge(sandbox(&agent, &session, folder.path()).await, task, &result.answer).await,
     };
-    (trial.outcome, trial.detail) = (outcome, driver::redact(&agent, (stopped + &detail).trim())?);
+    (trial.outcome, trial.detail) = (outcome, agent.redact((stopped + &detail).trim())?);
     Ok((trial, items))
 }
 
@@ -159,7 +159,7 @@ async fn turn(session: &Session, prompt: &str) -> Result<RunResult, Failure> {
 
 /// The session's own sandbox, where what the agent installed or started still is; or else a plain one.
 async fn sandbox(agent: &Agent, session: &Session, folder: &Path) -> hame_runtime::Result<Arc<dyn Workspace>> {
-    if driver::sandbox_traits(agent)?.is_some() {
+    if agent.has_sandbox() {
         return session.sandbox().await;
     }
     Config::without_file(folder)?.agent()?.session().open().await?.sandbox().await

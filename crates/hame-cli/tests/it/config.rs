@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use hame_runtime::config::{Config, Document, json_schema};
-use hame_runtime::{Agent, ErrorKind, Harness, driver};
+use hame_runtime::{Agent, ErrorKind, Harness};
 
 use crate::world::{SANDBOX, World, bash, say};
 
@@ -50,7 +50,7 @@ fn a_file_means_the_same_however_it_was_saved() {
     ] {
         let agent = load(Path::new("/"), &bytes).unwrap();
         assert!(format!("{agent:?}").contains(r#"name: "café\nau lait""#), "{bytes:?}");
-        assert_eq!(driver::plan(&agent).unwrap().steps, 3);
+        assert_eq!(hame_runtime::host::Profile::of(&agent).unwrap().plan.steps, 3);
     }
 }
 

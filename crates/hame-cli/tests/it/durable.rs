@@ -35,8 +35,8 @@ struct Fleet {
 }
 
 impl Fleet {
-    fn new(config: &str, replies: &[Value]) -> Option<Self> {
-        let (server, id) = (Temporal::shared()?, hame_runtime::random_id());
+    fn new(config: &str, replies: &[Value]) -> Self {
+        let (server, id) = (Temporal::shared(), hame_runtime::Session::generate_id());
         let world = World::new(&format!("name = \"{id}\"\n{config}"), replies);
         fs::create_dir(world.root.join("tmp")).unwrap();
         let inside = |name| world.root.join(name).to_str().unwrap().to_owned();
@@ -45,7 +45,7 @@ impl Fleet {
             ("HAME_STORE", inside("store")),
             ("TMPDIR", inside("tmp")),
         ];
-        Some(Self { world, id, variables, _server: server })
+        Self { world, id, variables, _server: server }
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
@@ -83,7 +83,7 @@ fn a_lost_worker_is_replaced_and_neither_repeats_nor_overwrites_anything() {
     let replies = [&replies[..], &[bash("echo after >> log; ls"), say("Done.")]].concat();
     let config = format!("{SANDBOX}setup = \"echo set up >> setups\"\n{PAY}");
     let try_with = |blow| {
-        let Some(fleet) = Fleet::new(&config, &replies) else { return };
+        let fleet = Fleet::new(&config, &replies);
         let (mut first, client) = (fleet.worker(), fleet.begin("go"));
         fleet.world.wait_for_file("paid");
         signal(&first.0, blow);
@@ -113,7 +113,7 @@ fn a_lost_worker_is_replaced_and_neither_repeats_nor_overwrites_anything() {
 
 #[test]
 fn a_slow_call_outlasts_its_client_and_sigterm_and_runs_once() {
-    let Some(fleet) = Fleet::new(&format!("{SANDBOX}{PAY}"), &[call("pay", json!({})), say("Done.")]) else { return };
+    let fleet = Fleet::new(&format!("{SANDBOX}{PAY}"), &[call("pay", json!({})), say("Done.")]);
     let (mut first, client) = (fleet.worker(), fleet.begin("go"));
     fleet.world.wait_for_file("paid");
     signal(&client, Signal::TERM);
@@ -133,7 +133,7 @@ fn a_slow_call_outlasts_its_client_and_sigterm_and_runs_once() {
 
 #[test]
 fn ctrl_c_cancels_the_turn_and_ends_its_call() {
-    let Some(fleet) = Fleet::new(PAY, &[call("pay", json!({})), say("Done.")]) else { return };
+    let fleet = Fleet::new(PAY, &[call("pay", json!({})), say("Done.")]);
     let (_worker, client) = (fleet.worker(), fleet.begin("go"));
     fleet.world.wait_for_file("paid");
     signal(&client, Signal::INT);
@@ -146,7 +146,7 @@ fn ctrl_c_cancels_the_turn_and_ends_its_call() {
 
 #[test]
 fn a_config_in_the_workspace_is_read_only_in_the_workers_copy() {
-    let Some(fleet) = Fleet::new("", &[bash("echo x >> hame.toml; echo y > other"), say("Done.")]) else { return };
+    let fleet = Fleet::new("", &[bash("echo x >> hame.toml; echo y > other"), say("Done.")]);
     fleet.world.configure("workspace/hame.toml", &format!("name = \"{}\"\n[sandbox]", fleet.id));
     let config = ["--config", "workspace/hame.toml"];
     let _worker = Running(fleet.command(&["worker"]).args(config).stderr(Stdio::null()).spawn().unwrap());
@@ -169,9 +169,7 @@ impl Drop for Seaweed {
 fn the_store_can_be_s3() {
     const SECRET: &str = "a-key-for-this-test-only";
     let replies = [bash("tr a-z A-Z < input > output"), call("deploy", json!({})), say("Shipped.")];
-    let Some((weed, mut fleet)) = program("weed").zip(Fleet::new(&format!("{SANDBOX}{DEPLOY}"), &replies)) else {
-        return;
-    };
+    let (weed, mut fleet) = (program("weed"), Fleet::new(&format!("{SANDBOX}{DEPLOY}"), &replies));
     let (port, root) = (free_port(), &fleet.world.root);
     fs::create_dir(root.join("s3")).unwrap();
     let keys = [("AWS_ACCESS_KEY_ID", "tester".to_owned()), ("AWS_SECRET_ACCESS_KEY", SECRET.to_owned())];

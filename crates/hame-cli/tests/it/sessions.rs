@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::world::{DEPLOY, SANDBOX, World, bash, call, say};
+use crate::world::{DEPLOY, Ran, SANDBOX, World, bash, call, say};
 
 #[test]
 fn show_gives_results_uncut_and_safe_to_look_at() {
@@ -33,7 +33,7 @@ fn a_fork_goes_on_after_its_parent_is_deleted() {
 #[test]
 fn an_unknown_session_is_bad_usage_and_is_not_made() {
     let world = World::new("", &[]);
-    for command in ["resume", "approve", "deny", "show", "rewind", "replay"] {
+    for command in ["resume", "approve", "deny", "show", "rewind", "replay", "watch", "cancel"] {
         world.hame(&[command, "nope"]).exits(2).says("no session \"nope\"");
     }
     assert_eq!(world.hame(&["sessions"]).stdout, "");
@@ -91,4 +91,26 @@ fn files_and_rewind_name_what_they_leave_and_need_no_config() {
     world.hame(&["rewind", "s"]).exits(0).says("changed them:\n  notes").says("debug.log").says(r"odd\x1b[2J");
     assert_eq!((world.read("workspace/made"), world.read("workspace/notes")), (String::new(), "mine".into()));
     world.hame(&["rewind", "s"]).exits(1).says("no turn");
+}
+
+#[test]
+fn another_process_watches_steers_and_cancels_a_turn_by_a_prefix_of_its_id() {
+    let waiting = bash("touch first; until [ -e go ]; do sleep 0.05; done");
+    let world = World::new(SANDBOX, &[waiting, bash("touch second; sleep 600")]);
+    let owner = world.command(&["run", "--config", "agent.toml", "--json", "go"]).spawn().unwrap();
+    world.wait_for_file("workspace/first");
+    let id = world.hame(&["sessions", "--json"]).lines()[0]["session"].as_str().unwrap()[..4].to_owned();
+    let watcher = world.command(&["watch", &id, "--json"]).spawn().unwrap();
+    world.hame(&["steer", &id, "Mind the gap."]).exits(0);
+    world.write("workspace/go", "");
+    world.wait_for_file("workspace/second");
+    world.hame(&["cancel", &id]).exits(0);
+    world.hame(&["cancel", &id]).exits(1).says("no turn to cancel");
+
+    let [owned, watched] =
+        [owner, watcher].map(|child| Ran::from(child.wait_with_output().unwrap()).exits(130).lines());
+    let stored: Vec<_> = owned.into_iter().filter(|event| event["seq"].is_u64()).collect();
+    assert_eq!(stored, watched);
+    assert_eq!(world.hame(&["watch", &id, "--json", "--after", "2"]).lines(), watched[2..]);
+    world.hame(&["show", &id]).prints("Mind the gap.");
 }

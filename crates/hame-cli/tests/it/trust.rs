@@ -104,7 +104,7 @@ async fn an_origin_of_version_1_is_read_and_a_newer_one_is_refused() {
     let store = hame_runtime::Store::open(world.root.join("state")).unwrap();
     let agent = hame_runtime::Agent::new("unused").store(store);
     for (id, origin) in [("old", serde_json::from_str(&origin).unwrap()), ("new", json!({"version": 2}))] {
-        hame_runtime::binding::with_origin(agent.session().id(id), origin).open().await.unwrap();
+        agent.session().id(id).origin(origin).open().await.unwrap();
     }
     world.hame(&["run", "--session", "old", "go"]).exits(2).says("agent.toml has changed");
     world.hame(&["trust", "agent.toml"]).exits(0);

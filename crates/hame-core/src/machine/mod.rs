@@ -59,6 +59,14 @@ impl Machine {
                 turn.stop = None;
                 turn.halt = Some(Stop::Cancelled);
             }
+            Input::Withdraw => {
+                abandon_work(root, turn);
+                root.close_calls(turn);
+                turn.halt = None;
+                if turn.number > 0 && matches!(turn.stop, None | Some(Stop::Waiting)) {
+                    turn.stop = Some(Stop::Cancelled);
+                }
+            }
             Input::Tick => {}
             Input::Done { ticket, outcome } if turn.chore == Some(ticket) => turn.finish_chore(outcome),
             Input::Done { ticket, outcome } => root.receive(ticket, &mut Some(outcome), turn),

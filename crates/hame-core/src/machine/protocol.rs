@@ -22,6 +22,8 @@ pub enum Input {
     Steer { prompt: Ref },
     /// Stops the turn at once.
     Cancel,
+    /// Closes every open call unrun, and stops the turn as cancelled unless it has ended. This starts nothing.
+    Withdraw,
     /// The deadline may have passed.
     Tick,
     /// Work ended. An outcome whose ticket is no longer awaited is ignored.

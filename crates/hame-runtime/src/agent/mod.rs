@@ -3,6 +3,7 @@
 pub(crate) mod assembly;
 mod digest;
 pub(crate) mod harness;
+mod inspect;
 pub(crate) mod restrictions;
 
 use std::fmt;
@@ -10,6 +11,7 @@ use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
+use hame_core::Prompt;
 use hame_models::Model;
 use schemars::JsonSchema;
 use serde_json::Value;
@@ -17,8 +19,8 @@ use serde_json::Value;
 use crate::agent::assembly::Assembly;
 use crate::spec::AgentSpec;
 use crate::tools::schema;
-use crate::{Context, Decision, Harness, Limits, PendingCall, Price, Result, Run, Session, SessionBuilder};
-use crate::{SessionInfo, Status, Store, ToolInfo};
+use crate::{Context, Decision, Harness, Limits, PendingCall, Price, Result, Run, SessionBuilder};
+use crate::{SessionFilter, SessionInfo, Store, ToolInfo};
 
 pub(crate) type InstructionsFn = dyn Fn(Context) -> BoxFuture<'static, anyhow::Result<String>> + Send + Sync;
 pub(crate) type Approver = dyn Fn(Context, PendingCall) -> BoxFuture<'static, Option<Decision>> + Send + Sync;
@@ -179,7 +181,7 @@ impl Agent {
     }
 
     /// Sets who is asked about a waiting call. Without one, or if it gives `None`, the turn stops as
-    /// [`Status::Waiting`] and the call can be decided later.
+    /// [`Status::Waiting`](crate::Status::Waiting) and the call can be decided later.
     pub fn approver<F>(self, approver: impl Fn(Context, PendingCall) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Option<Decision>> + Send + 'static,
@@ -187,7 +189,7 @@ impl Agent {
         self.change(|agent| agent.approver = Some(Arc::new(move |context, call| Box::pin(approver(context, call)))))
     }
 
-    /// Sets where sessions are kept. The default is memory.
+    /// Sets where sessions are kept, and so where they run. The default is memory.
     pub fn store(self, store: Store) -> Self {
         self.change(|agent| (agent.store, agent.store_given) = (store, true))
     }
@@ -199,8 +201,8 @@ impl Agent {
 
     /// Runs one turn in a new session. Unless the agent was given a store, that session is kept only if it waits
     /// for an approval.
-    pub fn run(&self, prompt: impl Into<String>) -> Run {
-        Session::passing(self.clone()).run(prompt)
+    pub fn run(&self, prompt: impl Into<Prompt>) -> Run {
+        self.session().unchecked_for_one_turn().run(prompt)
     }
 
     /// Begins a session, or opens one again.
@@ -208,14 +210,14 @@ impl Agent {
         SessionBuilder::new(self.clone())
     }
 
-    /// The stored sessions that have this status, or all of them; the latest first.
-    pub async fn sessions(&self, status: impl Into<Option<Status>>) -> Result<Vec<SessionInfo>> {
-        self.definition.store.sessions(status).await
+    /// The stored sessions that pass a [`SessionFilter`] or have a status, or with `None` all of them; the latest first.
+    pub async fn sessions(&self, filter: impl Into<SessionFilter>) -> Result<Vec<SessionInfo>> {
+        self.definition.store.sessions(filter.into().agent(&self.definition.spec.name)).await
     }
 
     /// Every tool, with its source, risk, verdict and cost. This connects to the MCP servers.
     pub async fn tools(&self) -> Result<Vec<ToolInfo>> {
-        Ok(crate::binding::inspect(self).await?.0)
+        Ok(self.tools_and_notices().await?.0)
     }
 
     /// Closes its MCP connections, and gives local servers a moment to exit by themselves. Dropping the agent ends

@@ -3,10 +3,8 @@
 mod plan;
 mod queue;
 
-use std::fmt;
-
-use hame_core::Risk;
 use hame_core::message::{CallStatus, Usage};
+use hame_core::{Risk, Status};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -17,6 +15,8 @@ pub use queue::Events;
 use crate::{Error, Result};
 
 /// Something that happened in a turn. `subagent` is set when it happened in one.
+///
+/// All but text, reasoning and progress are stored, and have a position in their session: see [`seq`](Self::seq).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
@@ -44,6 +44,8 @@ pub enum Event {
         seconds: f64,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         subagent: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        seq: Option<u64>,
     },
     /// A request failed and is made again after `seconds`. Text since the last `Reply` is void.
     #[non_exhaustive]
@@ -52,6 +54,8 @@ pub enum Event {
         seconds: f64,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         subagent: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        seq: Option<u64>,
     },
     /// A call has reached the gate. `arguments` is a string if the model wrote no JSON.
     #[non_exhaustive]
@@ -61,6 +65,8 @@ pub enum Event {
         arguments: Value,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         subagent: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        seq: Option<u64>,
     },
     /// A running call says how far it has come. For a shell, `message` is its latest lines of output.
     #[non_exhaustive]
@@ -71,6 +77,8 @@ pub enum Event {
         steps: Vec<PlanStep>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         subagent: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        seq: Option<u64>,
     },
     /// A call waits for a person.
     ApprovalNeeded(PendingCall),
@@ -82,14 +90,81 @@ pub enum Event {
         status: CallStatus,
         output: String,
         seconds: f64,
+        /// Of the command, if the call ran one to its end.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        exit_code: Option<i32>,
+        /// What the call did to a file.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        edit: Option<Edit>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         subagent: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        seq: Option<u64>,
     },
     /// Something that a person should know.
     #[non_exhaustive]
-    Notice { message: String },
+    Notice {
+        message: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        seq: Option<u64>,
+    },
     /// The turn has stopped. This is always the last event.
     Finished(RunResult),
+}
+
+impl Event {
+    /// An [`Event::Notice`] that has no position, for a front end to show among a turn's own.
+    pub fn notice(message: impl Into<String>) -> Self {
+        Self::Notice { message: message.into(), seq: None }
+    }
+
+    /// Its position, which rises through the session. [`Session::events`](crate::Session::events) reads on from one.
+    pub fn seq(&self) -> Option<u64> {
+        match self {
+            Self::Text { .. } | Self::Reasoning { .. } | Self::Progress { .. } => None,
+            Self::Reply { seq, .. }
+            | Self::Retry { seq, .. }
+            | Self::ToolCall { seq, .. }
+            | Self::Plan { seq, .. }
+            | Self::ApprovalNeeded(PendingCall { seq, .. })
+            | Self::ToolResult { seq, .. }
+            | Self::Notice { seq, .. }
+            | Self::Finished(RunResult { seq, .. }) => *seq,
+        }
+    }
+
+    /// Whether it is of a kind that is never stored.
+    pub fn is_live_only(&self) -> bool {
+        matches!(self, Self::Text { .. } | Self::Reasoning { .. } | Self::Progress { .. })
+    }
+
+    pub(crate) fn at(mut self, position: u64) -> Self {
+        match &mut self {
+            Self::Text { .. } | Self::Reasoning { .. } | Self::Progress { .. } => {}
+            Self::Reply { seq, .. }
+            | Self::Retry { seq, .. }
+            | Self::ToolCall { seq, .. }
+            | Self::Plan { seq, .. }
+            | Self::ApprovalNeeded(PendingCall { seq, .. })
+            | Self::ToolResult { seq, .. }
+            | Self::Notice { seq, .. }
+            | Self::Finished(RunResult { seq, .. }) => *seq = Some(position),
+        }
+        self
+    }
+}
+
+/// What a call did to one file, as two whole texts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Edit {
+    /// The file, from the workspace if it lies there.
+    pub path: String,
+    /// Its text before, unless it is new.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub old: Option<String>,
+    /// Its text now.
+    pub new: String,
 }
 
 /// A call that waits for a person. What is approved is exactly what is here.
@@ -112,60 +187,18 @@ pub struct PendingCall {
     /// The subagent that made the call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subagent: Option<String>,
-}
-
-/// Where a session stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Status {
-    /// It has had no turn.
-    New,
-    /// A turn is under way.
-    Running,
-    /// Whatever ran its turn died. It can be resumed.
-    Interrupted,
-    /// The model answered.
-    Completed,
-    /// The turn failed. It can be resumed.
-    Failed,
-    /// A call waits for a person.
-    Waiting,
-    /// The turn reached a limit. It can be resumed.
-    Limit,
-    /// The turn was cancelled. It can be resumed.
-    Cancelled,
-}
-
-impl Status {
-    /// Its name in JSON.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::New => "new",
-            Self::Running => "running",
-            Self::Interrupted => "interrupted",
-            Self::Completed => "completed",
-            Self::Failed => "failed",
-            Self::Waiting => "waiting",
-            Self::Limit => "limit",
-            Self::Cancelled => "cancelled",
-        }
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
+    /// Its position, as an event.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seq: Option<u64>,
 }
 
 /// How a turn stopped.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RunResult {
     /// The session's id.
     pub session: String,
-    /// Completed, failed, waiting, limit or cancelled.
+    /// Completed, failed, waiting, limit or cancelled. A reader of events may also find a turn interrupted.
     pub status: Status,
     /// The model's answer. It is empty unless the turn completed.
     pub answer: String,
@@ -185,6 +218,9 @@ pub struct RunResult {
     /// The calls that wait for a person.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pending: Vec<PendingCall>,
+    /// The position of the turn's last event, from which a reader can go on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seq: Option<u64>,
 }
 
 impl RunResult {

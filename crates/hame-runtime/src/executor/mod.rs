@@ -17,10 +17,11 @@ use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 use hame_core::machine::{Fault, Outcome, Work};
+use hame_core::rules::{Permissions, Rules};
 use serde_json::Value;
 
 pub(crate) use report::arguments_of;
-pub use report::{event_of, pending_calls, result_of, status_of};
+pub use report::{event_of, pending_calls, result_of};
 pub(crate) use scope::Scope;
 pub use toolbox::ToolInfo;
 pub(crate) use toolbox::Toolbox;
@@ -31,12 +32,12 @@ use crate::records::{Author, Entry, Records};
 use crate::tools::context::Deps;
 use crate::workspace::sandboxes;
 use crate::workspace::snapshots::Snapshots;
-use crate::{Agent, Context, Decision, ErrorKind, PendingCall, Result, lock};
+use crate::{Agent, Context, Decision, Error, ErrorKind, PendingCall, Result, lock};
 use call_ids::CallIds;
 use conversation::Conversation;
 
-/// What a driver gives an executor.
-pub struct Seat {
+/// What a host gives an executor.
+pub struct ExecutorSetup {
     pub session: String,
     pub context: Value,
     pub deps: Deps,
@@ -44,6 +45,8 @@ pub struct Seat {
     /// A private copy to use in place of the sandbox's own workspace.
     pub folder: Option<PathBuf>,
     pub snapshots: Option<Arc<dyn Snapshots>>,
+    /// Rules that hold beside the agent's.
+    pub client_permissions: Option<Permissions>,
 }
 
 /// The live part of one session: its sandbox, its connections and its caches. All of it can be made again.
@@ -60,10 +63,14 @@ pub struct Executor {
 }
 
 impl Executor {
-    pub fn new(agent: &Agent, seat: Seat) -> Result<Self> {
-        let Seat { session, context, deps, records, folder, snapshots } = seat;
+    pub fn new(agent: &Agent, setup: ExecutorSetup) -> Result<Self> {
+        let ExecutorSetup { session, context, deps, records, folder, snapshots, client_permissions } = setup;
+        let agent = agent.assembly()?;
+        let differing = client_permissions.filter(|client| *client != agent.harness.permissions);
+        let client_rules = differing.as_ref().map(Rules::compile).transpose();
+        let client_rules = client_rules.map_err(|error| Error::config(format!("the client's rules: {error}")))?;
         let (sandboxes, toolbox, conversations, ids, instructions) = Default::default();
-        let scope = Scope { agent: agent.assembly()?, session, context, deps, records, sandboxes, folder, toolbox };
+        let scope = Scope { agent, session, context, deps, records, client_rules, sandboxes, folder, toolbox };
         Ok(Self { scope: Arc::new(scope), snapshots, conversations, ids, instructions, estimating: Once::new() })
     }
 
@@ -158,8 +165,9 @@ impl Executor {
         Outcome::Failed { fault, reason: self.scope.records.put_entry(entry).record }
     }
 
-    pub(crate) fn stored_context(&self) -> &Value {
-        &self.scope.context
+    /// Whether it was set up with this context and this folder.
+    pub(crate) fn is_bound_to(&self, context: &Value, folder: Option<&Path>) -> bool {
+        self.scope.context == *context && self.scope.folder.as_deref() == folder
     }
 
     /// The folder on this machine that holds the workspace's files.

@@ -5,7 +5,7 @@ use hame_core::message::{Call, Message};
 use serde_json::Value;
 
 use crate::records::{Author, Records, Request};
-use crate::{Event, PendingCall, Result, RunResult, Status};
+use crate::{Event, PendingCall, Result, RunResult};
 
 /// A call's arguments as JSON, or as the string that the model wrote if that is none.
 pub(crate) fn arguments_of(call: &Call) -> Value {
@@ -20,11 +20,11 @@ pub async fn event_of(records: &Records, note: Note) -> Result<Event> {
         Note::Reply { agent: subagent, reply } => {
             let entry = records.entry(reply).await?;
             let usage = if let Message::Assistant(reply) = &*entry.message { reply.usage } else { Default::default() };
-            Event::Reply { text: entry.message.text().into(), usage, seconds: entry.seconds(), subagent }
+            Event::Reply { text: entry.message.text().into(), usage, seconds: entry.seconds(), subagent, seq: None }
         }
         Note::Call { agent: subagent, call } => {
             let call = records.call(call).await?;
-            Event::ToolCall { arguments: arguments_of(&call), call: call.id, tool: call.tool, subagent }
+            Event::ToolCall { arguments: arguments_of(&call), call: call.id, tool: call.tool, subagent, seq: None }
         }
         Note::Result { agent: subagent, piece } => {
             let entry = records.piece(&piece).await?;
@@ -32,19 +32,26 @@ pub async fn event_of(records: &Records, note: Note) -> Result<Event> {
                 return Err(crate::Error::store("the store is damaged: a call's result is another kind of message"));
             };
             let (call, tool, output) = (result.call.clone(), result.tool.clone(), result.output.clone());
-            Event::ToolResult { call, tool, status: result.status, output, seconds: entry.seconds(), subagent }
+            let exit_code = entry.call.as_ref().and_then(|call| call.exit_code);
+            let edit = match entry.call.as_ref().and_then(|call| call.edit) {
+                Some(edit) => Some(records.get(edit).await?),
+                None => None,
+            };
+            let (status, seconds) = (result.status, entry.seconds());
+            Event::ToolResult { call, tool, status, output, seconds, exit_code, edit, subagent, seq: None }
         }
         Note::ApprovalNeeded { request } => Event::ApprovalNeeded(records.get::<Request>(request).await?.pending),
-        Note::Retrying { agent: subagent, reason, delay_millis } => {
-            Event::Retry { message: records.message_text(reason).await?, seconds: delay_millis as f64 / 1e3, subagent }
-        }
+        Note::Retrying { agent: subagent, reason, delay_millis } => Event::Retry {
+            message: records.message_text(reason).await?,
+            seconds: delay_millis as f64 / 1e3,
+            subagent,
+            seq: None,
+        },
         Note::Compacted { agent, from_tokens, to_tokens } => {
             let whose = agent.map_or("the".into(), |agent| format!("subagent {agent}'s"));
-            Event::Notice {
-                message: format!("compacted {whose} context from about {from_tokens} to {to_tokens} tokens"),
-            }
+            Event::notice(format!("compacted {whose} context from about {from_tokens} to {to_tokens} tokens"))
         }
-        Note::Warning { reason } => Event::Notice { message: records.message_text(reason).await? },
+        Note::Warning { reason } => Event::notice(records.message_text(reason).await?),
     })
 }
 
@@ -55,18 +62,6 @@ pub async fn pending_calls(records: &Records, machine: &Machine) -> Result<Vec<P
         calls.push(records.get::<Request>(request).await?.pending);
     }
     Ok(calls)
-}
-
-pub fn status_of(machine: &Machine) -> Status {
-    match machine.stop() {
-        None if machine.is_running() => Status::Running,
-        None => Status::New,
-        Some(Stop::Completed { .. }) => Status::Completed,
-        Some(Stop::Failed { .. }) => Status::Failed,
-        Some(Stop::Waiting) => Status::Waiting,
-        Some(Stop::Limit(_)) => Status::Limit,
-        Some(Stop::Cancelled) => Status::Cancelled,
-    }
 }
 
 /// Where the last turn stands. Its cost is given if the agent is `priced`, or if anything was charged.
@@ -84,7 +79,7 @@ pub async fn result_of(records: &Records, machine: &Machine, session: &str, pric
     let spent = machine.spent();
     Ok(RunResult {
         session: session.into(),
-        status: status_of(machine),
+        status: machine.status(),
         answer,
         usage: spent.usage,
         cost_usd: (priced || spent.nano_usd > 0).then_some(spent.nano_usd as f64 / 1e9),
@@ -92,6 +87,7 @@ pub async fn result_of(records: &Records, machine: &Machine, session: &str, pric
         reason,
         outage,
         pending: pending_calls(records, machine).await?,
+        seq: None,
     })
 }
 

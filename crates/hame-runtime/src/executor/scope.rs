@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use hame_core::rules::Rules;
 use serde_json::Value;
 
 use super::Toolbox;
@@ -18,12 +19,19 @@ pub(crate) struct Scope {
     pub context: Value,
     pub deps: Deps,
     pub records: Arc<Records>,
+    /// On a worker, the rules of the session's client, which hold beside the agent's.
+    pub client_rules: Option<Rules>,
     pub sandboxes: Sandboxes,
     pub folder: Option<PathBuf>,
     pub(super) toolbox: tokio::sync::Mutex<Option<Arc<Toolbox>>>,
 }
 
 impl Scope {
+    /// Every set of rules that holds.
+    pub fn rules(&self) -> impl Iterator<Item = &Rules> {
+        [&self.agent.rules].into_iter().chain(&self.client_rules)
+    }
+
     /// The folder on this machine that holds the workspace's files.
     pub fn folder(&self) -> Option<&Path> {
         self.folder.as_deref().or(self.agent.sandbox.as_ref()?.folder.as_deref())

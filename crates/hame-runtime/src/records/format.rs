@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hame_core::machine::{Input, Piece, Transcript};
+use hame_core::machine::{Piece, Transcript};
 use hame_core::message::{Call, Message};
 use hame_core::rules::Facts;
 use hame_core::{Ref, Verdict};
@@ -64,6 +64,11 @@ pub(crate) struct CallRecord {
     pub decision: Option<Ref>,
     #[serde(skip_serializing_if = "is_default")]
     pub invalid: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// An [`Edit`](crate::Edit).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edit: Option<Ref>,
     /// The whole output, as plain text, if the message holds only its ends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uncut: Option<Ref>,
@@ -118,14 +123,6 @@ pub(crate) struct Floor {
     pub unlocked: Vec<String>,
     /// Lists of the digests of all earlier call ids, each with its length.
     pub ids: Vec<(Ref, usize)>,
-}
-
-/// One input of the machine, linked to the one before.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct JournalEntry<I = Input> {
-    pub previous: Option<Ref>,
-    pub now: u64,
-    pub input: I,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -4,16 +4,17 @@ mod format;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use async_trait::async_trait;
 use hame_core::machine::{CallRef, Closure, Piece, Text};
 use hame_core::message::{Call, CallStatus, Message, ToolResult};
+use hame_core::state::{Journal, Written};
 use hame_core::{Part, Prompt, Ref};
+use hame_store::RecordReader;
+pub(crate) use hame_store::now_millis;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use format::{Author, CallRecord, DecisionNote, Entry, Floor, JournalEntry, Judgement, Link, Request};
+pub(crate) use format::{Author, CallRecord, DecisionNote, Entry, Floor, Judgement, Link, Request};
 
 use crate::{Error, Result, lock};
 
@@ -22,19 +23,9 @@ const CACHED: usize = 256;
 /// Starts the record of a prompt with parts, which is JSON. No UTF-8 starts so, and any other prompt is plain text.
 const PARTS_MARK: u8 = 0xff;
 
-pub fn now_millis() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
-}
-
-/// Where stored records are read from.
-#[async_trait]
-pub trait Shelf: Send + Sync + 'static {
-    async fn read(&self, record: Ref) -> Result<Arc<[u8]>>;
-}
-
 /// Reads a session's records, and holds new ones until the driver has stored them.
 pub struct Records {
-    shelf: Arc<dyn Shelf>,
+    reader: Arc<dyn RecordReader>,
     inner: Mutex<Inner>,
 }
 
@@ -46,8 +37,8 @@ struct Inner {
 
 impl Records {
     /// New records are numbered from `next`, which no one else may use.
-    pub fn new(shelf: Arc<dyn Shelf>, next: Ref) -> Self {
-        Self { shelf, inner: Mutex::new(Inner { next, unsaved: Vec::new(), entries: HashMap::new() }) }
+    pub fn new(reader: Arc<dyn RecordReader>, next: Ref) -> Self {
+        Self { reader, inner: Mutex::new(Inner { next, unsaved: Vec::new(), entries: HashMap::new() }) }
     }
 
     /// The name that the next record will get.
@@ -65,12 +56,8 @@ impl Records {
         differs
     }
 
-    /// The records that are not stored yet. They stay readable here until [`saved`](Self::saved).
-    pub fn unsaved(&self) -> Vec<(Ref, Arc<[u8]>)> {
-        lock(&self.inner).unsaved.clone()
-    }
-
-    /// The same, and numbers the next record with a multiple of `round`, so that a number tells which batch it is in.
+    /// The records that are not stored yet. They stay readable here until [`saved`](Self::saved). The next record is
+    /// numbered with a multiple of `round`, so that a number can tell which batch it is in.
     pub fn unsaved_batch(&self, round: u64) -> Vec<(Ref, Arc<[u8]>)> {
         let mut inner = lock(&self.inner);
         inner.next.number = inner.next.number.next_multiple_of(round);
@@ -95,6 +82,11 @@ impl Records {
     /// Stores plain text, such as a reason.
     pub fn put_text(&self, text: &str) -> Ref {
         self.put_bytes(text.as_bytes().into())
+    }
+
+    /// Stores what is unwritten of a journal.
+    pub fn put_journal(&self, journal: &Journal) -> Written {
+        journal.write(|bytes| self.put_bytes(bytes.into()))
     }
 
     pub fn put(&self, value: &impl Serialize) -> Ref {
@@ -132,7 +124,7 @@ impl Records {
         let unsaved = lock(&self.inner).unsaved.iter().find(|(each, _)| *each == record).map(|(_, b)| Arc::clone(b));
         match unsaved {
             Some(bytes) => Ok(bytes),
-            None => self.shelf.read(record).await,
+            None => Ok(self.reader.read(record).await?.verified(record)?),
         }
     }
 
@@ -225,5 +217,5 @@ impl Records {
 }
 
 pub(crate) fn damaged(record: Ref, why: impl std::fmt::Display) -> Error {
-    Error::store(format!("the store is damaged at record {record} ({why}); restore it from a backup"))
+    hame_store::Error::damaged_record(record, why).into()
 }

@@ -1,58 +1,100 @@
-//! Carries steering and cancels from a session's handle to its running turn.
+//! Carries steering and cancels to a running turn.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::task::Poll;
 
 use futures_util::task::AtomicWaker;
+use hame_core::Prompt;
+use serde::{Deserialize, Serialize};
 
 use crate::lock;
 
-pub(super) enum Control {
-    Steer(String),
+/// What can be asked of a running turn. Between processes it travels as JSON.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Control {
+    Steer(Prompt),
     Cancel,
 }
 
+/// The controls that wait for one run. Each comes with its number in the store, if it came through that.
 #[derive(Default)]
-pub(super) struct Controls {
-    /// Present while there is a run.
-    queue: Mutex<Option<VecDeque<Control>>>,
+pub struct Controls {
+    queue: Mutex<Queue>,
     waker: AtomicWaker,
 }
 
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<(Control, Option<u64>)>,
+    is_closed: bool,
+    refuses_steering: bool,
+    /// The store gives a command again until it has been carried out.
+    latest_number: Option<u64>,
+}
+
 impl Controls {
-    /// Opens them for a run, unless another has them.
-    pub fn open(&self) -> bool {
+    /// Says whether the run will receive it.
+    pub(super) fn send(&self, control: Control, number: Option<u64>) -> bool {
         let mut queue = lock(&self.queue);
-        let free = queue.is_none();
-        queue.get_or_insert_default();
-        free
+        if queue.is_closed || (queue.refuses_steering && matches!(control, Control::Steer(_))) {
+            return false;
+        }
+        if number.is_none() || number > queue.latest_number {
+            queue.latest_number = number.or(queue.latest_number);
+            queue.waiting.push_back((control, number));
+        }
+        drop(queue);
+        self.waker.wake();
+        true
     }
 
-    pub fn close(&self) {
-        *lock(&self.queue) = None;
+    pub(super) fn is_open(&self) -> bool {
+        !lock(&self.queue).is_closed
+    }
+
+    pub(super) fn close(&self) {
+        lock(&self.queue).is_closed = true;
+    }
+
+    pub(super) async fn next(&self) -> (Control, Option<u64>) {
+        std::future::poll_fn(|context| {
+            self.waker.register(context.waker());
+            lock(&self.queue).waiting.pop_front().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
     }
 
     /// The next control; or, if there is none, closes them in the same step, so that none is accepted and then lost.
-    pub fn next_or_close(&self) -> Option<Control> {
+    pub(super) fn next_or_close(&self) -> Option<(Control, Option<u64>)> {
         let mut queue = lock(&self.queue);
-        let next = queue.as_mut()?.pop_front();
-        queue.take_if(|_| next.is_none());
+        let next = queue.waiting.pop_front();
+        queue.is_closed |= next.is_none();
         next
     }
 
-    /// Says whether there is a run to receive it.
-    pub fn send(&self, control: Control) -> bool {
-        let sent = lock(&self.queue).as_mut().map(|queue| queue.push_back(control)).is_some();
-        self.waker.wake();
-        sent
+    /// For a host that takes messages by itself once the turn has begun: gives those that came before.
+    pub fn hand_over_steering(&self) -> Vec<Prompt> {
+        let mut queue = lock(&self.queue);
+        queue.refuses_steering = true;
+        let mut messages = Vec::new();
+        for (control, number) in std::mem::take(&mut queue.waiting) {
+            match control {
+                Control::Steer(message) => messages.push(message),
+                Control::Cancel => queue.waiting.push_back((control, number)),
+            }
+        }
+        messages
     }
 
-    pub async fn next(&self) -> Control {
+    /// Ends once a cancel has come.
+    pub async fn cancelled(&self) {
         std::future::poll_fn(|context| {
             self.waker.register(context.waker());
-            lock(&self.queue).as_mut().and_then(VecDeque::pop_front).map_or(Poll::Pending, Poll::Ready)
+            let is_cancelled = lock(&self.queue).waiting.iter().any(|(control, _)| matches!(control, Control::Cancel));
+            if is_cancelled { Poll::Ready(()) } else { Poll::Pending }
         })
-        .await
+        .await;
     }
 }

@@ -1,162 +1,154 @@
-//! A session: many turns over one harness, in this process.
+//! A session: many turns over one harness, wherever they run.
 
+mod builder;
+mod claim;
 mod controls;
 mod decision;
 pub(crate) mod history;
+pub mod host;
+mod journal;
+mod listing;
+mod local;
 mod replay;
+mod rewind;
 mod run;
-mod runner;
+mod store;
+mod stream;
 
-use std::any::Any;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
+use hame_core::Prompt;
+use hame_core::machine::{Input, Refusal};
 use hame_core::message::Message;
-use hame_core::size;
+use hame_store::{Head, now_millis};
 use serde_json::Value;
 
+pub use builder::SessionBuilder;
 pub use decision::Decision;
+pub use listing::{SessionFilter, SessionInfo};
 pub use replay::{Difference, Replay};
+pub use rewind::{Rewind, SkippedFile};
 pub use run::Run;
-pub use runner::{check_prompt, title_of};
+pub use store::Store;
+pub use stream::EventStream;
 
-use crate::executor::{Executor, Seat, pending_calls};
-use crate::store::{Header, Row};
+use crate::executor::{Executor, ExecutorSetup, pending_calls};
+use crate::records::Records;
 use crate::tools::context::Deps;
-use crate::{Agent, Error, ErrorKind, History, PendingCall, Result, Rewind, SessionInfo, SkippedFile, Store, lock};
+use crate::workspace::snapshots::Snapshots;
+use crate::{Agent, Error, ErrorKind, History, PendingCall, Result, Status, lock, real};
+use claim::{Claim, CommitOptions};
 use controls::{Control, Controls};
-use runner::Start;
+use host::{Change, Start};
 
-/// A conversation of many turns. Clones are the same session. Its sandbox lasts until the last one is dropped.
+/// How long a cancel waits for someone else's turn to stop.
+const TIME_TO_STOP: Duration = Duration::from_secs(5);
+
+/// A conversation of many turns. Its [`Store`] decides where they run: in this process, or on Temporal's workers.
+///
+/// Clones are the same handle. A local session's sandbox lasts until the last one is dropped.
+///
+/// ```no_run
+/// # use hame_runtime::{Agent, Status};
+/// # async fn example(agent: Agent) -> hame_runtime::Result<()> {
+/// let session = agent.session().id("release").open().await?;
+/// let result = session.run("Find the failing test, and fix it.").await?;
+/// if result.status == Status::Waiting {
+///     session.approve(&result.pending[0].call, "the manager").await?;
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
-pub struct Session(Arc<Live>);
+pub struct Session(Arc<Handle>);
 
-struct Live {
+struct Handle {
     agent: Agent,
+    store: Store,
     id: String,
-    options: Options,
-    /// It was made for one run, and is worth keeping only if it waits.
-    passing: bool,
+    given: Given,
+    /// It was made for one turn, which has not begun.
+    is_unstored: AtomicBool,
+    /// Whether it outlasts that turn.
+    is_kept: AtomicBool,
+    /// That of the last local run, so that its sandbox lives on.
     executor: Mutex<Option<Arc<Executor>>>,
-    controls: Controls,
+    /// Those of the run that this handle began.
+    controls: Mutex<Weak<Controls>>,
 }
 
+/// What a handle was opened with.
 #[derive(Default)]
-struct Options {
+struct Given {
     context: Option<Value>,
     origin: Option<Value>,
+    owner: Option<String>,
     deps: Deps,
     folder: Option<PathBuf>,
-}
-
-/// The settings of a session that is about to be opened.
-#[must_use]
-pub struct SessionBuilder {
-    agent: Agent,
-    id: Option<String>,
-    existing: bool,
-    options: Options,
-}
-
-impl SessionBuilder {
-    pub(crate) fn new(agent: Agent) -> Self {
-        Self { agent, id: None, existing: false, options: Options::default() }
-    }
-
-    /// Sets the id. If a session has it already, that one goes on. The default is a new, random id.
-    pub fn id(mut self, id: impl Into<String>) -> Self {
-        self.id = Some(id.into());
-        self
-    }
-
-    /// Sets the id of a session that must exist.
-    pub fn existing(self, id: impl Into<String>) -> Self {
-        Self { existing: true, ..self.id(id) }
-    }
-
-    /// Stores JSON that tools, hooks and policies can read and the model never sees, in place of any stored before.
-    pub fn context(mut self, context: Value) -> Self {
-        self.options.context = Some(context);
-        self
-    }
-
-    /// Gives tools, hooks and policies a live object, which they find by its type. It is never stored.
-    pub fn deps<T: Any + Send + Sync>(mut self, deps: T) -> Self {
-        self.options.deps.insert(deps);
-        self
-    }
-
-    /// Works in this folder, in place of the sandbox's own workspace.
-    pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.options.folder = Some(folder.into());
-        self
-    }
-
-    pub(crate) fn origin(mut self, origin: Value) -> Self {
-        self.options.origin = Some(origin);
-        self
-    }
-
-    pub(crate) fn passing(self) -> Result<Session> {
-        self.check()?;
-        Ok(Session::new(self.agent, crate::random_id(), self.options, true))
-    }
-
-    fn check(&self) -> Result<()> {
-        self.agent.assembly()?;
-        self.options.context.iter().try_for_each(check_context)
-    }
-
-    /// Opens the session, and stores it if it is new.
-    pub async fn open(self) -> Result<Session> {
-        self.check()?;
-        let session = Session::new(self.agent, self.id.unwrap_or_else(crate::random_id), self.options, false);
-        let (live, store) = (&session.0, session.store());
-        let stored = match store.row(&live.id).await {
-            Err(error) if error.kind() == ErrorKind::NotFound && !self.existing => None,
-            row => Some(row?.header),
-        };
-        if stored.as_ref().is_none_or(|header| live.updated(header) != *header) {
-            let mut claim = store.claim(&live.id, !self.existing).await?;
-            claim.row.header = live.updated(&claim.row.header);
-            claim.commit(&store.records(&claim.row), true, false).await?;
-            claim.release().await;
-        }
-        Ok(session)
-    }
-}
-
-/// Whether `context` can be stored with a session.
-pub fn check_context(context: &Value) -> Result<()> {
-    if context.to_string().len() > size::CONFIG {
-        return Err(Error::config(format!("a session's context may be at most {}", size::describe(size::CONFIG))));
-    }
-    Ok(())
+    id_generated: bool,
+    /// The agent only stands in for the session's own, to redact its secrets.
+    lacks_agent: bool,
 }
 
 impl Session {
-    fn new(agent: Agent, id: String, options: Options, passing: bool) -> Self {
-        Self(Arc::new(Live { agent, id, options, passing, executor: Mutex::default(), controls: Controls::default() }))
+    fn new(agent: Agent, store: Store, id: String, given: Given) -> Self {
+        Self(Arc::new(Handle {
+            agent,
+            store,
+            id,
+            given,
+            is_unstored: AtomicBool::new(false),
+            is_kept: AtomicBool::new(true),
+            executor: Mutex::default(),
+            controls: Mutex::default(),
+        }))
     }
 
-    pub(crate) fn passing(agent: Agent) -> Self {
-        Self::new(agent, crate::random_id(), Options::default(), true)
+    /// A new, random id.
+    pub fn generate_id() -> String {
+        format!("{:016x}", hame_store::unique())
     }
 
-    /// Its id.
+    /// Whether `id` can name a session: 1 to 200 bytes, with no control character.
+    pub fn check_id(id: &str) -> Result<()> {
+        builder::check_name("a session's id", id)
+    }
+
+    /// The id by which it is opened again.
     pub fn id(&self) -> &str {
         &self.0.id
     }
 
-    /// Runs one turn. It is refused while a call waits. After a crash or a cancel, open calls are closed as interrupted.
-    pub fn run(&self, prompt: impl Into<String>) -> Run {
-        Run::new(self, Start::Prompt(prompt.into()))
+    /// Where it is kept.
+    pub fn store(&self) -> &Store {
+        &self.0.store
     }
 
-    /// Goes on with a turn that a crash, a cancel, a failure or a limit cut short. It approves nothing.
+    /// Runs one turn. It is refused while another runs or a call waits. After a crash or a cancel, the calls that were
+    /// open are closed as interrupted.
+    pub fn run(&self, prompt: impl Into<Prompt>) -> Run {
+        Run::new(self, self.checked(prompt.into()).map(Start::Prompt))
+    }
+
+    /// Begins a turn that goes on by itself. See [`Run::start`], which does the same for a resume or a decision.
+    pub async fn start(&self, prompt: impl Into<Prompt>) -> Result<EventStream> {
+        self.run(prompt).start().await
+    }
+
+    /// Reads the stored events after the position `after`, or else those of the latest turn from its start, and goes on
+    /// with new ones until that turn stops.
+    pub fn events(&self, after: impl Into<Option<u64>>) -> EventStream {
+        EventStream::new(self.store(), self.id(), after.into())
+    }
+
+    /// Goes on with a turn that a crash, a cancel, a failure or a limit cut short. It approves nothing. For a turn that
+    /// has completed it gives the result, and a durable one that is running it follows from now on.
     pub fn resume(&self) -> Run {
-        Run::new(self, Start::Resume)
+        Run::new(self, Ok(Start::Resume))
     }
 
     /// Lets a waiting call run once, and goes on with the turn. `by` says who approved it.
@@ -171,102 +163,191 @@ impl Session {
 
     /// Decides a waiting call, and goes on with the turn. `call` can be left out if only one waits.
     pub fn decide(&self, call: Option<&str>, decision: Decision) -> Run {
-        Run::new(self, Start::Decide(call.map(str::to_owned), decision))
+        Run::new(self, Ok(Start::Decide(call.map(str::to_owned), decision)))
     }
 
-    /// Adds a message to the running turn. The model sees it at its next step, and does not answer without it.
-    pub fn steer(&self, message: impl Into<String>) -> Result<()> {
-        let message = message.into();
-        runner::check_prompt(&message)?;
-        if self.0.controls.send(Control::Steer(message)) {
-            return Ok(());
+    /// Adds a message to the running turn, whoever began it. The model sees it at its next step, and does not answer
+    /// without it. It is refused if no turn is running.
+    pub fn steer(&self, message: impl Into<Prompt>) -> BoxFuture<'static, Result<()>> {
+        let control = self.checked(message.into()).map(Control::Steer);
+        let was_own = control.as_ref().is_ok_and(|control| self.tell_own_run(control.clone()));
+        let session = self.clone();
+        Box::pin(async move {
+            if was_own || session.0.store.host().control(session.id(), control?).await? {
+                return Ok(());
+            }
+            Err(Error::refused(session.id(), Refusal::NoTurn))
+        })
+    }
+
+    /// Stops the turn that is running or waiting, whoever began it, and says whether there was one. That ends its
+    /// commands and withdraws its questions, so a new prompt is taken. It can also be resumed.
+    ///
+    /// A [`Run`] of this handle is told at once, also if this is never awaited.
+    pub fn cancel(&self) -> BoxFuture<'static, Result<bool>> {
+        let was_own = self.tell_own_run(Control::Cancel);
+        let session = self.clone();
+        Box::pin(async move { Ok(was_own || session.cancel_running().await? || session.cancel_waiting().await?) })
+    }
+
+    fn tell_own_run(&self, control: Control) -> bool {
+        let own_run = lock(&self.0.controls).upgrade();
+        own_run.is_some_and(|controls| controls.send(control, None))
+    }
+
+    /// Cancels a turn that someone else runs, and waits a moment for it to stop, so that a new prompt is taken.
+    async fn cancel_running(&self) -> Result<bool> {
+        let turn = self.head().await?.state.machine.turns();
+        if !self.0.store.host().control(self.id(), Control::Cancel).await? {
+            return Ok(false);
         }
-        Err(Error::refused(self.id(), hame_core::machine::Refusal::NoTurn))
+        let goes_on = |head: Head| head.state.machine.turns() == turn && (head.is_claimed || head.state.is_under_way());
+        let began = Instant::now();
+        while began.elapsed() < TIME_TO_STOP && self.head().await.is_ok_and(goes_on) {
+            tokio::time::sleep(Duration::from_millis(25)).await;
+        }
+        Ok(true)
     }
 
-    /// Stops the running turn, ending its commands, and says whether there was one. It can be resumed.
-    pub fn cancel(&self) -> bool {
-        self.0.controls.send(Control::Cancel)
+    async fn cancel_waiting(&self) -> Result<bool> {
+        if self.head().await?.status() != Status::Waiting {
+            return Ok(false);
+        }
+        let mut claim = Claim::take(self.0.store.host(), self.id(), Change::State).await?;
+        let waits = claim.head().status() == Status::Waiting;
+        if waits {
+            claim.state().step(now_millis(), Input::Cancel, None).map_err(|why| Error::refused(self.id(), why))?;
+            claim.state().finish(now_millis());
+            claim.commit(&claim.records(), CommitOptions::default()).await?;
+        }
+        claim.release().await;
+        Ok(waits)
     }
 
     /// Its sandbox, started and set up, for the program's own use: no rule or hook applies, and nothing is recorded.
+    /// A durable session's is on its worker, so this is refused.
     pub async fn sandbox(&self) -> Result<Arc<dyn hame_sandbox::Workspace>> {
-        let executor = self.0.executor(&self.store().row(self.id()).await?)?;
+        if self.0.store.is_durable() {
+            return Err(Error::new(ErrorKind::Refused, "a durable session's sandbox is on its worker"));
+        }
+        self.require_agent()?;
+        let executor = self.0.executor(&self.head().await?)?;
         executor.context(&Default::default(), None).workspace().await
     }
 
     /// Its status, title and context.
     pub async fn info(&self) -> Result<SessionInfo> {
-        self.store().info(self.id()).await
+        self.0.store.info(self.id()).await
     }
 
     /// Its conversation from the start, with results as the model saw them.
     pub async fn messages(&self) -> Result<Vec<Message>> {
-        let row = self.store().row(self.id()).await?;
-        history::messages(&self.store().records(&row), &row.state.machine).await
+        let head = self.head().await?;
+        history::messages(&self.0.store.records(&head), &head.state.machine).await
     }
 
     /// All that happened in it, with uncut results, verdicts and approvals.
     pub async fn history(&self) -> Result<History> {
-        self.store().history(self.id()).await
+        self.0.store.history(self.id()).await
     }
 
     /// The calls that wait for a person.
     pub async fn pending(&self) -> Result<Vec<PendingCall>> {
-        let row = self.store().row(self.id()).await?;
-        pending_calls(&self.store().records(&row), &row.state.machine).await
+        let head = self.head().await?;
+        pending_calls(&self.0.store.records(&head), &head.state.machine).await
     }
 
-    /// A new session that goes on from where this one stands. It has the same deps, and shares the workspace.
+    /// A new session that goes on from where this one stands, with the same deps. See [`Store::fork`].
     pub async fn fork(&self, id: impl Into<String>) -> Result<Self> {
-        let (id, Options { deps, folder, .. }) = (id.into(), &self.0.options);
-        self.store().fork(self.id(), &id).await?;
-        let options = Options { deps: deps.clone(), folder: folder.clone(), ..Options::default() };
-        Ok(Self::new(self.0.agent.clone(), id, options, false))
+        let id = id.into();
+        self.0.store.fork(self.id(), &id).await?;
+        let Given { deps, folder, lacks_agent, .. } = &self.0.given;
+        let given = Given { deps: deps.clone(), folder: folder.clone(), lacks_agent: *lacks_agent, ..Given::default() };
+        Ok(Self::new(self.0.agent.clone(), self.0.store.clone(), id, given))
     }
 
     /// Takes back the last turn, with what it did to the workspace's files. See [`Store::rewind`].
     pub async fn rewind(&self) -> Result<Rewind> {
-        self.store().rewind(self.id()).await
+        self.0.store.rewind(self.id()).await
     }
 
     /// Writes the last workspace snapshot into `folder`, which must be new or empty. Returns what it left out.
     pub async fn write_files(&self, folder: impl AsRef<Path>) -> Result<Vec<SkippedFile>> {
-        self.store().write_files(self.id(), folder).await
+        self.0.store.write_files(self.id(), folder).await
     }
 
-    fn store(&self) -> &Store {
-        &self.0.agent.definition.store
+    /// Erases it. See [`Store::delete`].
+    pub async fn delete(self) -> Result<()> {
+        self.0.store.delete(self.id()).await
+    }
+
+    async fn head(&self) -> Result<Head> {
+        self.0.store.host().head(self.id()).await
+    }
+
+    fn checked(&self, prompt: Prompt) -> Result<Prompt> {
+        if prompt.is_blank() {
+            return Err(Error::config("the prompt is empty"));
+        }
+        prompt.check().map_err(|error| Error::config(error.to_string()))?;
+        self.0.store.host().share_secrets(&self.0.agent)?;
+        let agent = self.0.agent.assembly()?;
+        Ok(prompt.map_text(|text| agent.secrets.redact(text).into_owned()))
+    }
+
+    fn require_agent(&self) -> Result<()> {
+        if self.0.given.lacks_agent {
+            return Err(Error::config(format!("session {} was opened without its agent, which this needs", self.id())));
+        }
+        Ok(())
     }
 }
 
-impl Live {
-    /// `header` with what this handle was given.
-    fn updated(&self, header: &Header) -> Header {
-        let Options { context, origin, .. } = &self.options;
-        let context = context.as_ref().unwrap_or(&header.context).clone();
-        Header { context, origin: origin.as_ref().unwrap_or(&header.origin).clone(), ..header.clone() }
+impl Handle {
+    /// The folder to use in place of the sandbox's own. Only a session that was never given one moves with its agent,
+    /// and only when its own is gone.
+    fn folder(&self, head: &Head) -> Option<PathBuf> {
+        let stored = head.header.workspace.as_ref()?;
+        // The stored form of a path that is not UTF-8 leads nowhere.
+        let given = self.given.folder.clone().filter(|folder| folder.to_string_lossy() == *stored);
+        let folder = given.unwrap_or_else(|| stored.into());
+        if head.header.workspace_given {
+            return Some(folder);
+        }
+        let own = self.agent.assembly().ok()?.sandbox.as_ref()?.folder.clone()?;
+        (folder.is_dir() && real(&folder) != real(&own)).then_some(folder)
     }
 
-    fn seat(&self, row: &Row) -> Seat {
-        let store = &self.agent.definition.store;
-        Seat {
+    fn executor_setup(
+        &self,
+        head: &Head,
+        records: Arc<Records>,
+        snapshots: Option<Arc<dyn Snapshots>>,
+    ) -> ExecutorSetup {
+        ExecutorSetup {
             session: self.id.clone(),
-            context: row.header.context.clone(),
-            deps: self.options.deps.clone(),
-            records: Arc::new(store.records(row)),
-            folder: self.options.folder.as_ref().and_then(|folder| std::path::absolute(folder).ok()),
-            snapshots: store.snapshots(row),
+            context: head.header.context.clone(),
+            deps: self.given.deps.clone(),
+            records,
+            folder: self.folder(head),
+            snapshots,
+            client_permissions: None,
         }
     }
 
-    /// The executor of the last run, so that its sandbox lives on.
-    fn executor(&self, row: &Row) -> Result<Arc<Executor>> {
+    /// The executor of the last run, unless the session has since been bound to something else.
+    fn executor(&self, head: &Head) -> Result<Arc<Executor>> {
         let mut kept = lock(&self.executor);
-        match kept.as_ref().filter(|executor| *executor.stored_context() == row.header.context) {
-            Some(executor) => Ok(Arc::clone(executor)),
-            None => Ok(Arc::clone(kept.insert(Arc::new(Executor::new(&self.agent, self.seat(row))?)))),
+        let folder = self.folder(head);
+        let is_current = |executor: &&Arc<Executor>| {
+            executor.records().next().writer == head.key
+                && executor.is_bound_to(&head.header.context, folder.as_deref())
+        };
+        if let Some(executor) = kept.as_ref().filter(is_current) {
+            return Ok(Arc::clone(executor));
         }
+        let setup = self.executor_setup(head, Arc::new(self.store.records(head)), self.store.snapshots(head));
+        Ok(Arc::clone(kept.insert(Arc::new(Executor::new(&self.agent, setup)?))))
     }
 }
 

@@ -3,18 +3,19 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use hame_core::Verdict;
 use hame_core::machine::{CallRef, CallWork, Effect, Input, Machine, Outcome, Work};
 use hame_core::rules::Facts;
-use hame_core::{Ref, Verdict};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Session;
+use super::journal::latest_entries;
+use super::{Given, Session, Store};
 use crate::event::Events;
 use crate::executor::gate;
 use crate::executor::{Executor, Toolbox, arguments_of};
-use crate::records::{JournalEntry, Judgement, Records, Request};
-use crate::{Context, Error, Result, ToolCall};
+use crate::records::{Judgement, Records, Request};
+use crate::{Agent, Context, Error, Result, ToolCall};
 
 /// What replaying a session found.
 #[derive(Clone, Debug, Default)]
@@ -42,19 +43,35 @@ pub struct Difference {
     pub now: Verdict,
 }
 
+impl Store {
+    /// Runs a session's record through the machine again, with no model, tool or hook, and judges each call by the rules
+    /// and policies of `agent`. It changes nothing, and is an error if the machine does not end where the record did.
+    pub async fn replay(&self, id: &str, agent: &Agent) -> Result<Replay> {
+        Session::new(agent.clone(), self.clone(), id.into(), Given::default()).replay().await
+    }
+}
+
 impl Session {
-    /// Runs the record through the machine again, with no model, tool or hook, and judges each call by this agent's
-    /// rules and policies. It is an error if the machine does not end where the record did.
+    /// Judges its recorded calls again, by this agent's rules and policies. See [`Store::replay`].
     pub async fn replay(&self) -> Result<Replay> {
-        let row = self.store().row(self.id()).await?;
-        let executor = Executor::new(&self.0.agent, self.0.seat(&row))?;
+        self.require_agent()?;
+        let head = self.head().await?;
+        let setup = self.0.executor_setup(&head, Arc::new(self.0.store.records(&head)), None);
+        let executor = Executor::new(&self.0.agent, setup)?;
         let (records, context) = (Arc::clone(executor.records()), executor.context(&Events::default(), None));
         let toolbox = Toolbox::new(&context.scope.agent, Vec::new())?;
         let mut judge = Judge { context, toolbox, tainted_by: None, seen: HashSet::new(), replay: Replay::default() };
         let diverged = |why: String| Error::failed(format!("session {} does not replay: {why}", self.id()));
 
+        let entries = latest_entries(&records, &head.state.journal, |_| true).await?;
+        let inputs: Vec<_> = entries.into_iter().filter_map(|entry| Some((entry.now, entry.input?))).collect();
+        let prompts = inputs.iter().filter(|(_, input)| matches!(input, Input::Prompt { .. })).count();
+        if (prompts as u64) < head.state.machine.turns() {
+            return Err(diverged("it began under version 1 of the durable store, which kept no journal".into()));
+        }
+
         let (mut machine, mut started) = (Machine::default(), HashMap::new());
-        for JournalEntry { now, input, .. } in journal(&records, row.state.journal).await? {
+        for (now, input) in inputs {
             if let Input::Done { ticket, outcome } = &input
                 && let Some((call, subagent, tainted_by)) = started.remove(ticket)
             {
@@ -73,22 +90,11 @@ impl Session {
                 }
             }
         }
-        if machine != row.state.machine {
+        if machine != head.state.machine {
             return Err(diverged("the machine ends in another state than the one that was stored".into()));
         }
         Ok(judge.replay)
     }
-}
-
-async fn journal(records: &Records, mut latest: Option<Ref>) -> Result<Vec<JournalEntry>> {
-    let mut entries = Vec::new();
-    while let Some(record) = latest {
-        let entry: JournalEntry = records.get(record).await?;
-        latest = entry.previous;
-        entries.push(entry);
-    }
-    entries.reverse();
-    Ok(entries)
 }
 
 struct Judge {

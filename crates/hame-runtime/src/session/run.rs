@@ -1,46 +1,68 @@
-//! A turn in progress, to be awaited or watched.
+//! A turn in progress, to be awaited, watched, or left to itself.
 
 use std::pin::Pin;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
 use futures_util::Stream;
 use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
 
-use super::Session;
-use super::runner::{self, Start};
+use super::controls::Controls;
+use super::host::{Begun, Start, Turn};
+use super::{EventStream, Session};
 use crate::event::Events;
-use crate::{Error, Event, Result, RunResult, Status};
+use crate::{Error, Event, Result, RunResult, Status, lock};
 
 /// A turn in progress. Await it for the result, or first read its events with [`next`](Self::next) or as a `Stream`.
 ///
 /// Awaiting gives an error if the turn could not start or failed. Waiting, a limit and a cancel are results.
-/// The turn advances only while it is polled. Dropping it ends its commands, and leaves the session to be resumed.
+///
+/// A local turn advances only while it is polled. Dropping it ends its commands, and leaves the session to be resumed.
+/// A durable turn goes on. [`start`](Self::start) lets either go on by itself.
 #[must_use = "a run does nothing until it is awaited"]
 pub struct Run {
-    session: String,
+    id: String,
     events: Events,
-    turn: Option<BoxFuture<'static, Result<RunResult>>>,
+    under_way: Option<UnderWay>,
     outcome: Option<Result<RunResult>>,
 }
 
-impl Run {
-    pub(super) fn new(session: &Session, start: Start) -> Self {
-        // Opened before the first poll, so that a cancel straight after `run` is not missed.
-        let opened = runner::Opened::new(session);
-        Self::driven_by(session.id(), |events| Box::pin(runner::run(opened, start, events)))
-    }
+struct UnderWay {
+    turn: BoxFuture<'static, Result<RunResult>>,
+    session: Session,
+    controls: Arc<Controls>,
+    begun: Option<oneshot::Receiver<u64>>,
+}
 
-    pub(crate) fn driven_by(
-        session: &str,
-        driver: impl FnOnce(Events) -> BoxFuture<'static, Result<RunResult>>,
-    ) -> Self {
+impl Run {
+    pub(super) fn new(session: &Session, start: Result<Start>) -> Self {
+        // Made before the first poll, so that a cancel straight after `run` is not missed.
+        let controls = Arc::new(Controls::default());
+        let mut current = lock(&session.0.controls);
+        let is_second = Weak::upgrade(&current).is_some_and(|first| first.is_open());
+        if !is_second {
+            *current = Arc::downgrade(&controls);
+        }
         let events = Events::default();
-        Self { session: session.into(), turn: Some(driver(events.clone())), events, outcome: None }
+        let (sender, begun) = oneshot::channel();
+        let turn = start.map(|start| Turn {
+            session: session.clone(),
+            start,
+            controls: Arc::clone(&controls),
+            is_second,
+            events: events.clone(),
+            begun: Begun(Some(sender)),
+        });
+        let turn = Box::pin(async { carry_out(turn?).await });
+        let under_way = UnderWay { turn, session: session.clone(), controls, begun: Some(begun) };
+        Self { id: session.id().into(), events, under_way: Some(under_way), outcome: None }
     }
 
     /// The id of its session.
     pub fn session(&self) -> &str {
-        &self.session
+        &self.id
     }
 
     /// The next event. The last is always [`Event::Finished`].
@@ -49,17 +71,71 @@ impl Run {
         futures_util::StreamExt::next(self).await
     }
 
+    /// Lets the turn go on by itself, on a task of its own. This returns once its start is stored, or with the reason
+    /// why it could not start. The reader that it gives may be dropped.
+    pub async fn start(mut self) -> Result<EventStream> {
+        let under_way = self.under_way.as_mut().and_then(|it| Some((it.session.clone(), it.begun.take()?)));
+        let (session, begun) = under_way.ok_or_else(|| Error::config("this run has begun already"))?;
+        session.0.is_kept.store(true, Ordering::Relaxed);
+        let task = tokio::spawn(self);
+        if let Ok(position) = begun.await {
+            return Ok(session.events(Some(position)));
+        }
+        task.await.map_err(|error| Error::failed(format!("the turn did not start: {error}")))??;
+        Ok(session.events(None))
+    }
+
+    /// Advances the turn until its start is stored, or gives the reason why it could not start. Events up to then are
+    /// not kept.
+    pub async fn begin(&mut self) -> Result<()> {
+        std::future::poll_fn(|context| {
+            self.drive(context);
+            let Some(under_way) = &mut self.under_way else {
+                return Poll::Ready(self.outcome.clone().transpose().map(drop));
+            };
+            match under_way.begun.as_mut().map(|begun| Pin::new(begun).poll(context)) {
+                Some(Poll::Pending) => Poll::Pending,
+                _ => {
+                    under_way.begun = None;
+                    Poll::Ready(Ok(()))
+                }
+            }
+        })
+        .await
+    }
+
     fn drive(&mut self, context: &mut Context<'_>) {
-        let Some(Poll::Ready(outcome)) = self.turn.as_mut().map(|turn| turn.as_mut().poll(context)) else { return };
-        self.turn = None;
+        let Some(under_way) = &mut self.under_way else { return };
+        let Poll::Ready(outcome) = under_way.turn.as_mut().poll(context) else { return };
+        self.under_way = None;
         self.events.emit(|| Event::Finished(outcome.clone().unwrap_or_else(|error| self.failure(&error))));
         self.outcome = Some(outcome);
     }
 
     fn failure(&self, error: &Error) -> RunResult {
-        let (answer, usage, cost_usd, steps, pending) = Default::default();
-        let (session, reason) = (self.session.clone(), Some(error.to_string()));
-        RunResult { session, status: Status::Failed, answer, usage, cost_usd, steps, reason, outage: false, pending }
+        let reason = Some(error.to_string());
+        RunResult { session: self.id.clone(), status: Status::Failed, reason, ..RunResult::default() }
+    }
+}
+
+async fn carry_out(turn: Turn) -> Result<RunResult> {
+    let session = turn.session.clone();
+    let host = session.0.store.host();
+    let was_stored = !session.0.is_unstored.load(Ordering::Relaxed);
+    if !was_stored {
+        Box::pin(session.store_for_first_turn()).await?;
+    }
+    let result = Arc::clone(&host).run(turn).await;
+    let waits = result.as_ref().is_ok_and(|result| result.status == Status::Waiting);
+    if !was_stored && !waits && !session.0.is_kept.load(Ordering::Relaxed) {
+        host.store().delete(&[session.id().into()]).await?;
+    }
+    result
+}
+
+impl Drop for UnderWay {
+    fn drop(&mut self) {
+        self.controls.close();
     }
 }
 
@@ -78,7 +154,7 @@ impl Stream for Run {
                 }
                 Poll::Ready(Some(event))
             }
-            None if self.turn.is_none() => Poll::Ready(None),
+            None if self.under_way.is_none() => Poll::Ready(None),
             None => Poll::Pending,
         }
     }
@@ -88,7 +164,7 @@ impl Future for Run {
     type Output = Result<RunResult>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.events.stop_listening();
+        self.events.close();
         self.drive(context);
         match self.outcome.clone() {
             Some(Ok(result)) if result.status == Status::Failed => {

@@ -15,7 +15,7 @@ use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{Span, Status};
 
 use crate::Result;
-use crate::executor::{Scope, status_of};
+use crate::executor::Scope;
 use export::{Exporter, attribute};
 
 /// Work whose span ends with its outcome.
@@ -121,7 +121,7 @@ pub(crate) fn end_turn(scope: &Scope, machine: &Machine) {
     span.span_id = agent_span_id(scope, stretch, 0);
     name(&mut span, "invoke_agent", &scope.agent.name, &scope.agent.name);
     add_model(&mut span, scope);
-    add_text(&mut span, "hame.status", status_of(machine).name());
+    add_text(&mut span, "hame.status", machine.status().name());
     // Only the model calls carry tokens, so that a sum over all spans counts each once.
     span.attributes.push(attribute("hame.steps", count(machine.steps())));
     if matches!(machine.stop(), Some(Stop::Failed { .. })) {
@@ -135,7 +135,7 @@ fn span(scope: &Scope, stretch: Stretch, start: SystemTime) -> Span {
     let end = nanos(SystemTime::now());
     Span {
         trace_id: id(scope, &[stretch.turn, stretch.turn_began], 16),
-        span_id: blake3::hash(crate::random_id().as_bytes()).as_bytes()[..8].into(),
+        span_id: hame_store::unique().to_le_bytes().into(),
         kind: SpanKind::Internal.into(),
         start_time_unix_nano: nanos(start).min(end),
         end_time_unix_nano: end,

@@ -62,7 +62,7 @@ impl Context {
 
     /// Tells whoever is watching. The model does not see it.
     pub fn notice(&self, message: impl AsRef<str>) {
-        self.events.emit(|| Event::Notice { message: self.redact(message.as_ref()) });
+        self.events.emit(|| Event::notice(self.redact(message.as_ref())));
     }
 
     /// Tells whoever is watching how far the call has come. The model does not see it.

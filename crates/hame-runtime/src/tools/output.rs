@@ -4,6 +4,11 @@ use hame_core::message::Image;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::Edit;
+
+/// The longest text of an [`Edit`], in bytes.
+const LONGEST_EDIT: usize = 1 << 20;
+
 /// What a tool gives back.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -14,6 +19,9 @@ pub struct Output {
     pub images: Vec<Image>,
     /// Whether the tool failed. The model then sees the text after `error: `.
     pub is_error: bool,
+    /// Of the command that it ran.
+    pub(crate) exit_code: Option<i32>,
+    pub(crate) edit: Option<Box<Edit>>,
     /// The deferred tools that are on offer from now on.
     pub(crate) unlocks: Vec<String>,
     /// It is never cut, and compaction keeps it word for word.
@@ -29,6 +37,20 @@ impl Output {
     /// A failure, for the model to read.
     pub fn error(text: impl Into<String>) -> Self {
         Self { is_error: true, ..Self::text(text) }
+    }
+
+    /// Says with which code its command exited. That is for events; the model sees only the text.
+    pub fn exited(mut self, code: i32) -> Self {
+        self.exit_code = Some(code);
+        self
+    }
+
+    /// Says how it changed a file, so that front ends can show a diff. `old` is `None` for a new file. The model sees
+    /// only the text, and an edit with a text of over 1 MB is left out.
+    pub fn edited(mut self, path: impl Into<String>, old: Option<String>, new: String) -> Self {
+        let fits = old.iter().chain([&new]).all(|text| text.len() <= LONGEST_EDIT);
+        self.edit = fits.then(|| Box::new(Edit { path: path.into(), old, new }));
+        self
     }
 
     /// Adds an image.

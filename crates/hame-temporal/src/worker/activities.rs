@@ -1,13 +1,15 @@
 //! The three activities, and the leases that one worker holds.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use hame_core::machine::Plan;
-use hame_runtime::{Error, ErrorKind, Result, driver};
+use hame_runtime::host::Profile;
+use hame_runtime::{Error, ErrorKind, Restrictions, Result, Session};
+use hame_store::{Head, Store};
+use serde::Deserialize;
 use temporalio_client::ActivityIdentifier;
 use temporalio_client::errors::AsyncActivityError;
 use temporalio_macros::activities;
@@ -31,21 +33,20 @@ const MOST_LOSSES: u32 = 10;
 const MOST_RESTORES: u32 = 10;
 
 /// What the activities of one worker share.
-pub(super) struct Host {
+pub(super) struct Shared {
     pub settings: Worker,
     /// The task queue that only this worker polls.
     pub queue: String,
     /// It ends all work at once.
     pub dead: CancellationToken,
     draining: CancellationToken,
-    plan: Plan,
-    harness: BTreeMap<String, u64>,
+    pub profile: Profile,
     places: Arc<Semaphore>,
     leases: Mutex<HashMap<u64, Arc<Lease>>>,
     folder: Folder,
 }
 
-pub struct Activities(pub(super) Arc<Host>);
+pub struct Activities(pub(super) Arc<Shared>);
 
 #[activities]
 impl Activities {
@@ -65,18 +66,18 @@ impl Activities {
     }
 }
 
-impl Host {
+impl Shared {
     pub fn new(settings: Worker) -> Result<Self> {
         let unusable = |error| {
             let message = format!("the worker has no folder for its workspaces: {error}; check TMPDIR");
             Error::new(ErrorKind::Failed, message)
         };
+        let profile = Profile::of(&settings.agent)?;
         Ok(Self {
-            queue: format!("{}@{}", driver::name(&settings.agent), hame_runtime::random_id()),
+            queue: format!("{}@{}", profile.name, Session::generate_id()),
             dead: CancellationToken::new(),
             draining: CancellationToken::new(),
-            plan: driver::plan(&settings.agent)?,
-            harness: driver::fingerprint(&settings.agent)?,
+            profile,
             places: Arc::new(Semaphore::new(settings.max_sessions)),
             leases: Mutex::default(),
             folder: Folder::new().map_err(unusable)?,
@@ -86,9 +87,10 @@ impl Host {
 
     /// Does a job while its heart beats, unless Temporal says that it is no longer wanted.
     async fn run(&self, ctx: &ActivityContext, job: Job) -> Result<Report, ActivityError> {
+        let interval = ctx.info().heartbeat_timeout.map_or(HEARTBEAT, |silence| silence / 2);
         let beating = async {
             loop {
-                tokio::time::sleep(HEARTBEAT / 2).await;
+                tokio::time::sleep(interval).await;
                 let _ = ctx.record_heartbeat(()).await;
             }
         };
@@ -102,10 +104,28 @@ impl Host {
     }
 
     async fn work(&self, ctx: &ActivityContext, job: Job) -> Result<Report> {
+        let state = job.state();
         match job.task {
-            Task::Acquire { session, moved, losses } => {
-                let lease = self.admit(&session).await?;
-                self.settle_in(lease, job.files.as_deref(), moved, losses, ctx.info().attempt).await
+            Task::Acquire { session, generation, moved, losses } => {
+                let (lease, head) = self.admit(&session).await?;
+                let mut is_current = head.header.generation == generation;
+                if let Some(state) = state.as_ref().filter(|_| is_current) {
+                    is_current = lease.writer.publish(state).await?;
+                }
+                let hopeless = if !is_current {
+                    Some("the session was rewound or changed just as this turn began; send the prompt again".into())
+                } else if losses >= MOST_LOSSES {
+                    Some(format!("{losses} workers in a row were lost over the same work; see their logs, then resume"))
+                } else {
+                    match lease.restore(job.files.as_deref()).await {
+                        Err(error) if ctx.info().attempt < MOST_RESTORES => return Err(error),
+                        restored => restored.err().map(|error| format!("the workspace cannot be restored: {error}")),
+                    }
+                };
+                match hopeless {
+                    Some(reason) => give_up(&lease, reason).await,
+                    None => self.settle_in(lease, moved).await,
+                }
             }
             Task::Perform { lease, ticket, work } => {
                 let Some(lease) = lock(&self.leases).get(&lease).cloned() else { return Ok(Report::Expired) };
@@ -115,11 +135,13 @@ impl Host {
                 if !work.is_repeatable() && !self.is_still_ours(ctx).await {
                     return Ok(Report::Expired);
                 }
-                lease.perform(ticket, *work).await
+                lease.perform(ticket, *work, job.journal.as_ref()).await
             }
-            Task::Release { lease, stopped } => {
-                let Some(lease) = lock(&self.leases).remove(&lease) else { return Ok(Report::Expired) };
-                lease.release(stopped.as_deref()).await
+            Task::Release { lease } => {
+                let Some((lease, state)) = lock(&self.leases).remove(&lease).zip(state) else {
+                    return Ok(Report::Expired);
+                };
+                lease.release(state).await
             }
         }
     }
@@ -131,14 +153,14 @@ impl Host {
         loop {
             match activity.heartbeat(None::<()>, Default::default()).await {
                 Ok(answer) => return !answer.cancel_requested,
-                Err(AsyncActivityError::Rpc(_)) => tokio::time::sleep(HEARTBEAT).await,
+                Err(AsyncActivityError::Rpc(_)) => tokio::time::sleep(Duration::from_secs(1)).await,
                 Err(_) => return false,
             }
         }
     }
 
     /// An error here sends the session on to another worker, and its message reaches the client.
-    async fn admit(&self, session: &str) -> Result<Lease> {
+    async fn admit(&self, session: &str) -> Result<(Lease, Head)> {
         self.end_leases(|lease| lease.session == session && lease.idle_time().is_some()).await;
         let place = tokio::select! {
             biased;
@@ -148,40 +170,29 @@ impl Host {
                 return Err(failed(&format!("the worker is at its limit of {} sessions", self.settings.max_sessions)));
             }
         };
-        let store = &self.settings.cluster.store;
-        let Some(card) = store.card(session).await? else {
-            let remedy = "give every worker and client the same HAME_STORE";
-            return Err(failed(&format!("the worker's store, {}, lacks the session; {remedy}", store.place())));
+        let objects = &self.settings.cluster.objects;
+        let Some(head) = objects.head(session).await? else {
+            let (place, remedy) = (objects.bucket().place(), "give every worker and client the same HAME_STORE");
+            return Err(failed(&format!("the worker's store, {place}, lacks the session; {remedy}")));
         };
-        Lease::new(&self.settings, &self.folder.path, session, card.header.context, place)
+        let client = Option::<Restrictions>::deserialize(&head.header.restrictions);
+        let client = client.map_err(|error| failed(&format!("the session's restrictions cannot be read: {error}")))?;
+        if let Some(how) = client.as_ref().and_then(|client| self.settings.agent.restrictions().looser_than(client)) {
+            tracing::warn!(session, how, "session refused: this worker allows more than its client");
+            let remedy = "start one with the client's config, or give the two agents different names";
+            return Err(failed(&format!("a worker allows more than the session's client does, since {how}; {remedy}")));
+        }
+        Ok((Lease::new(&self.settings, &self.folder.path, &head, client.as_ref(), place)?, head))
     }
 
-    async fn settle_in(
-        &self,
-        lease: Lease,
-        files: Option<&str>,
-        moved: Option<Move>,
-        losses: u32,
-        attempt: u32,
-    ) -> Result<Report> {
-        let hopeless = if losses >= MOST_LOSSES {
-            Some(format!("{losses} workers in a row were lost over the same work; see their logs, then resume"))
-        } else {
-            match lease.restore(files).await {
-                Err(error) if attempt < MOST_RESTORES => return Err(error),
-                restored => restored.err().map(|error| format!("the workspace cannot be restored: {error}")),
-            }
-        };
-        let records = &lease.writer.records;
-        if let Some(reason) = hopeless {
-            let reason = records.put_aside(reason).record;
-            return lease.writer.save().await.map(|()| Report::Hopeless { reason });
-        }
-        let note = moved.filter(|_| self.plan.workspace).map(|moved| records.put_aside(note_of(moved)));
+    async fn settle_in(&self, lease: Lease, moved: Option<Move>) -> Result<Report> {
+        let Profile { plan, digests, .. } = &self.profile;
+        let note = moved.filter(|_| plan.workspace).map(|moved| lease.writer.records.put_aside(note_of(moved)));
         lease.writer.save().await?;
-        let (id, queue, plan) = (lease.writer.id(), self.queue.clone(), self.plan.clone());
+        tracing::info!(session = lease.session, "turn running");
+        let id = lease.writer.id();
         lock(&self.leases).insert(id, Arc::new(lease));
-        Ok(Report::Leased { queue, lease: id, plan, note, harness: self.harness.clone() })
+        Ok(Report::Leased { queue: self.queue.clone(), lease: id, plan: plan.clone(), note, harness: digests.clone() })
     }
 
     async fn end_leases(&self, which: impl Fn(&Lease) -> bool) {
@@ -209,6 +220,13 @@ impl Host {
         self.end_leases(|_| true).await;
         self.dead.cancel();
     }
+}
+
+async fn give_up(lease: &Lease, reason: String) -> Result<Report> {
+    tracing::warn!(session = lease.session, reason, "turn failed");
+    let reason = lease.writer.records.put_aside(reason).record;
+    lease.writer.save().await?;
+    Ok(Report::Hopeless { reason })
 }
 
 fn note_of(moved: Move) -> &'static str {

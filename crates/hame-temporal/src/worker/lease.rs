@@ -5,19 +5,23 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use hame_core::Risk;
-use hame_core::machine::{Machine, Outcome, Ticket, Work};
-use hame_runtime::driver::{self, Deps, Events, Executor, Seat};
-use hame_runtime::{Error, ErrorKind, Result};
+use hame_core::machine::{Outcome, Ticket, Work};
+use hame_core::state::{Journal, State};
+use hame_runtime::host::{self, Deps, Events, Executor, ExecutorSetup, Profile};
+use hame_runtime::{Error, ErrorKind, Event, Restrictions, Result};
 use hame_snapshot::{Options, Reason};
-use serde_json::Value;
+use hame_store::Head;
+use hame_store::objects::Objects;
 use tokio::sync::{OwnedSemaphorePermit, RwLock};
 use tokio_util::sync::CancellationToken;
 
-use super::said::Said;
+use super::emitted::Emitted;
 use super::{Worker, folder};
+use crate::files::Files;
+use crate::live::Feed;
 use crate::lock;
-use crate::store::{Feed, Files, Store, Writer};
-use crate::workflow::wire::Report;
+use crate::workflow::wire::{Report, Saved};
+use crate::writer::Writer;
 
 /// How much of what is ignored the snapshot keeps when a session lets go of its worker.
 const IGNORED_BYTES: u64 = 1 << 30;
@@ -31,7 +35,7 @@ pub(super) struct Lease {
     executor: RwLock<Option<Executor>>,
     ended: CancellationToken,
     used: Mutex<Instant>,
-    store: Store,
+    objects: Arc<Objects>,
     copy: Option<PrivateCopy>,
     _place: OwnedSemaphorePermit,
 }
@@ -45,30 +49,40 @@ struct PrivateCopy {
 }
 
 impl Lease {
+    /// `client` is what the session's client forbids, if it has emitted.
     pub fn new(
         worker: &Worker,
         parent: &std::path::Path,
-        session: &str,
-        context: Value,
+        head: &Head,
+        client: Option<&Restrictions>,
         place: OwnedSemaphorePermit,
     ) -> Result<Self> {
-        let (store, mut deps) = (worker.cluster.store.clone(), Deps::default());
-        worker.deps.iter().for_each(|add| add(&mut deps, session, &context));
-        let writer = Writer::new(&store);
-        let has_files = driver::sandbox_traits(&worker.agent)?.is_some_and(|sandbox| sandbox.folder.is_some());
-        let own = has_files.then(|| parent.join(format!("{:x}", writer.id())));
-        let (records, folder) = (Arc::clone(&writer.records), own.as_ref().map(|own| own.join("workspace")));
-        let seat = Seat { session: session.into(), context, deps, records, folder, snapshots: None };
-        let executor = Executor::new(&worker.agent, seat)?;
-        let (files, taken) = (Files::new(&store), Default::default());
+        let objects = Arc::clone(&worker.cluster.objects);
+        let writer = Writer::new(&objects, head);
+        let mut deps = Deps::default();
+        for add in &worker.deps {
+            add(&mut deps, &head.id, &head.header.context);
+        }
+        let own = Profile::of(&worker.agent)?.has_folder.then(|| parent.join(format!("{:x}", writer.id())));
+        let setup = ExecutorSetup {
+            session: head.id.clone(),
+            context: head.header.context.clone(),
+            deps,
+            records: Arc::clone(&writer.records),
+            folder: own.as_ref().map(|own| own.join("workspace")),
+            snapshots: None,
+            client_permissions: client.map(|client| client.permissions().clone()),
+        };
+        let executor = Executor::new(&worker.agent, setup)?;
+        let files = Files::new(&objects, &head.header);
         Ok(Self {
-            session: session.into(),
+            session: head.id.clone(),
             writer,
             executor: RwLock::new(Some(executor)),
             ended: CancellationToken::new(),
             used: Mutex::new(Instant::now()),
-            store,
-            copy: own.map(|folder| PrivateCopy { folder, files, taken }),
+            objects,
+            copy: own.map(|folder| PrivateCopy { folder, files, taken: Default::default() }),
             _place: place,
         })
     }
@@ -90,26 +104,32 @@ impl Lease {
     }
 
     /// Does the work, and stores all that its report names. An error means that it may or may not have happened.
-    pub async fn perform(&self, ticket: Ticket, work: Work) -> Result<Report> {
+    pub async fn perform(&self, ticket: Ticket, work: Work, journal: Option<&Journal>) -> Result<Report> {
         let executor = self.executor.read().await;
         let Some(executor) = executor.as_ref() else { return Ok(Report::Expired) };
         let report = tokio::select! {
             biased;
             () = self.ended.cancelled() => Err(Error::new(ErrorKind::Failed, "the lease has ended")),
-            report = self.work_and_record(executor, ticket, work) => report,
+            report = self.work_and_record(executor, ticket, work, journal) => report,
         };
         *lock(&self.used) = Instant::now();
         report
     }
 
-    async fn work_and_record(&self, executor: &Executor, ticket: Ticket, work: Work) -> Result<Report> {
+    async fn work_and_record(
+        &self,
+        executor: &Executor,
+        ticket: Ticket,
+        work: Work,
+        journal: Option<&Journal>,
+    ) -> Result<Report> {
         let is_repeatable = work.is_repeatable();
         let may_write = matches!(&work, Work::Call(call) if call.risk > Risk::Read);
-        let mut said = Said::new(&self.store, Feed { writer: self.writer.id(), ticket });
-        let events = said.events.clone();
+        let mut emitted = Emitted::new(&self.objects, Feed { writer: self.writer.id(), ticket });
+        let events = emitted.events.clone();
         let performed = tokio::select! {
             performed = Box::pin(executor.perform(work, &events)) => performed,
-            never = said.send_ahead() => match never {},
+            never = emitted.send_ahead() => match never {},
         };
         // A record that cannot be read here cannot be read by another worker either, so the turn is not moved.
         let outcome = performed.unwrap_or_else(|error| match is_repeatable {
@@ -118,9 +138,14 @@ impl Lease {
         });
         let ran = may_write && matches!(outcome, Outcome::Called { .. } | Outcome::Lost);
         let files = if ran { self.snapshot(executor.snapshot_options(), &events).await? } else { None };
-        let said = said.record(&self.writer);
+        Ok(Report::Done { outcome, files, saved: self.save(emitted, journal).await? })
+    }
+
+    async fn save(&self, emitted: Emitted, journal: Option<&Journal>) -> Result<Saved> {
+        let written = journal.map(|journal| self.writer.records.put_journal(journal));
+        let saved = Saved { written, ..emitted.record(&self.writer) };
         patiently(|| self.writer.save()).await?;
-        Ok(Report::Done { outcome, files, said })
+        Ok(saved)
     }
 
     /// Ends its work, and with it the sandbox and every process inside.
@@ -129,25 +154,37 @@ impl Lease {
         self.executor.write().await.take();
     }
 
-    pub async fn release(&self, stopped: Option<&Machine>) -> Result<Report> {
+    /// Ends the lease with a last snapshot, and copies the state to the session's head.
+    pub async fn release(&self, mut state: State) -> Result<Report> {
         let options = {
             let executor = self.executor.read().await;
             let Some(executor) = executor.as_ref() else { return Ok(Report::Expired) };
-            stopped.into_iter().for_each(|machine| executor.stopped(machine));
+            if !state.machine.is_running() {
+                executor.stopped(&state.machine);
+            }
             executor.snapshot_options().with_ignored(IGNORED_BYTES)
         };
         self.end().await;
-        let said = Said::new(&self.store, Feed { writer: self.writer.id(), ticket: Ticket(0) });
-        let files = self.snapshot(options, &said.events).await?.map(|(_, files)| files);
+        let emitted = Emitted::new(&self.objects, Feed { writer: self.writer.id(), ticket: Ticket(0) });
+        let files = self.snapshot(options, &emitted.events).await?.map(|(_, files)| files);
         if let Some((copy, files)) = self.copy.as_ref().zip(files.as_deref()) {
             let matters = |reason| !matches!(reason, Reason::Hidden | Reason::Special);
             if let Some(left_out) = patiently(|| copy.files.left_out(files, matters)).await? {
-                said.events.emit(|| driver::notice(left_out));
+                emitted.events.emit(|| Event::notice(left_out));
             }
         }
-        let said = said.record(&self.writer);
-        patiently(|| self.writer.save()).await?;
-        Ok(Report::Released { files, said })
+        let saved = self.save(emitted, Some(&state.journal)).await?;
+        if let Some(written) = saved.written {
+            state.journal.mark_written(written);
+        }
+        state.files = files.clone().or(state.files);
+        patiently(|| self.writer.publish(&state)).await?;
+        if state.machine.is_running() {
+            tracing::info!(session = self.session, "turn handed on");
+        } else if let Ok(result) = host::result_of(&self.writer.records, &state.machine, &self.session, false).await {
+            host::log_stop(&result);
+        }
+        Ok(Report::Released { files, saved })
     }
 
     async fn snapshot(&self, options: Options, events: &Events) -> Result<Option<(u64, String)>> {
@@ -162,7 +199,7 @@ impl Lease {
             Err(error) if error.kind() == ErrorKind::Store => Err(error),
             // Such as a workspace that has grown too large, which only a later call can mend.
             Err(error) => {
-                events.emit(|| driver::notice(format!("the latest changes to files are not saved: {error}")));
+                events.emit(|| Event::notice(format!("the latest changes to files are not saved: {error}")));
                 Ok(None)
             }
         }

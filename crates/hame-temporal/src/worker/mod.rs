@@ -1,15 +1,15 @@
 //! A process that runs an agent's sessions.
 
 mod activities;
+mod emitted;
 mod folder;
 mod lease;
-mod said;
 
 use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hame_runtime::driver::{self, Deps};
+use hame_runtime::host::Deps;
 use hame_runtime::{Agent, Error, ErrorKind, Result};
 use serde_json::Value;
 use temporalio_common::worker::WorkerDeploymentOptions;
@@ -22,7 +22,7 @@ pub(crate) use activities::Activities;
 
 use crate::Cluster;
 use crate::workflow::SessionWorkflow;
-use activities::Host;
+use activities::Shared;
 
 /// How many sessions it restores side by side. The others wait in Temporal's queue, for any worker.
 const RESTORES: usize = 8;
@@ -31,8 +31,9 @@ const WORK_PER_SESSION: usize = 32;
 const WORKFLOW_TASKS: usize = 64;
 /// How long an idle worker's workflows wait for it before any other may take them.
 const STICKY_TIME: Duration = Duration::from_secs(2);
-/// A cancel reaches running work with the answer to a heartbeat.
-const HEARTBEAT: Duration = Duration::from_secs(1);
+/// Half of the silence after which a worker counts as lost. Temporal Cloud bills each heartbeat, and a cancel needs
+/// none, since it ends the lease.
+const HEARTBEAT: Duration = Duration::from_secs(5);
 const LAST_WORDS: Duration = Duration::from_secs(5);
 
 type AddDeps = Box<dyn Fn(&mut Deps, &str, &Value) + Send + Sync>;
@@ -82,12 +83,12 @@ impl Worker {
         self.agent.check()?;
         self.cluster.hide_secrets_from(&self.agent)?;
         let (cluster, drain_time) = (self.cluster.clone(), self.drain_time);
-        let host = Arc::new(Host::new(self)?);
-        let _dying = host.dead.clone().drop_guard();
+        let shared = Arc::new(Shared::new(self)?);
+        let _dying = shared.dead.clone().drop_guard();
 
         // Temporal's worker is not `Send`, so it gets a thread. The activities that it starts run on the caller's runtime.
         let (runtime, (report, mut polling)) = (tokio::runtime::Handle::current(), oneshot::channel());
-        let polled = Arc::clone(&host);
+        let polled = Arc::clone(&shared);
         let thread = std::thread::Builder::new().name("hame-worker".into());
         let started = thread.spawn(move || report.send(poll_on(&runtime, polled)));
         started.map_err(|error| Error::new(ErrorKind::Failed, format!("the worker cannot start: {error}")))?;
@@ -95,15 +96,15 @@ impl Worker {
         let working = async {
             tokio::select! {
                 () = stop => {}
-                never = host.expire_leases() => match never {},
+                never = shared.expire_leases() => match never {},
             }
-            let _ = tokio::time::timeout(drain_time, host.drain()).await;
+            let _ = tokio::time::timeout(drain_time, shared.drain()).await;
         };
         let failure = tokio::select! {
             () = working => None,
             ended = &mut polling => Some(ended.ok().and_then(|it| it.err()).unwrap_or("it ended by itself".into())),
         };
-        host.close().await;
+        shared.close().await;
         match failure {
             Some(why) => Err(cluster.failure(format_args!("the worker stopped: {why}"))),
             None => {
@@ -115,13 +116,13 @@ impl Worker {
 }
 
 /// Not generic and not async, so that Temporal's worker is compiled here rather than in the caller's crate.
-fn poll_on(runtime: &tokio::runtime::Handle, host: Arc<Host>) -> Result<(), String> {
-    runtime.block_on(poll(host)).map_err(|error| error.to_string())
+fn poll_on(runtime: &tokio::runtime::Handle, shared: Arc<Shared>) -> Result<(), String> {
+    runtime.block_on(poll(shared)).map_err(|error| error.to_string())
 }
 
-/// Polls the agent's queue and this worker's own, until the host is dead.
-async fn poll(host: Arc<Host>) -> Result<(), Box<dyn std::error::Error>> {
-    let settings = &host.settings;
+/// Polls the agent's queue and this worker's own, until the worker is dead.
+async fn poll(shared: Arc<Shared>) -> Result<(), Box<dyn std::error::Error>> {
+    let settings = &shared.settings;
     let options = RuntimeOptions::builder().heartbeat_interval(None).disable_environment_info(true).build()?;
     let runtime = Runtime::from_current_tokio(options)?;
     let options = |queue: &str, activities, pollers| {
@@ -135,28 +136,28 @@ async fn poll(host: Arc<Host>) -> Result<(), Box<dyn std::error::Error>> {
             .deployment_options(WorkerDeploymentOptions::from_build_id(env!("CARGO_PKG_VERSION").into()))
             .tuner(tuner.build())
             .sticky_queue_schedule_to_start_timeout(STICKY_TIME)
-            .max_heartbeat_throttle_interval(HEARTBEAT)
+            .max_heartbeat_throttle_interval(HEARTBEAT / 2)
             // A paused worker swallows a task with each open poll, so the shared queue gets one poll of each kind.
             .workflow_task_poller_behavior(PollerBehavior::SimpleMaximum(5))
             .activity_task_poller_behavior(PollerBehavior::SimpleMaximum(pollers))
-            .register_activities(Activities(Arc::clone(&host)))
+            .register_activities(Activities(Arc::clone(&shared)))
             .build()
     };
-    let mut shared = options(driver::name(&settings.agent), RESTORES, 1);
-    shared.register_workflow::<SessionWorkflow>()?;
-    let own = options(&host.queue, settings.max_sessions * WORK_PER_SESSION, 8);
+    let mut common = options(&shared.profile.name, RESTORES, 1);
+    common.register_workflow::<SessionWorkflow>()?;
+    let own = options(&shared.queue, settings.max_sessions * WORK_PER_SESSION, 8);
     let start = |options| temporalio_sdk::Worker::new(&runtime, settings.cluster.client.clone(), options);
-    let (mut shared, mut own) = (start(shared)?, start(own)?);
+    let (mut common, mut own) = (start(common)?, start(own)?);
 
-    let (stop_shared, stop_own) = (shared.shutdown_handle(), own.shutdown_handle());
+    let (stop_common, stop_own) = (common.shutdown_handle(), own.shutdown_handle());
     let stopping = async {
-        host.dead.cancelled().await;
-        stop_shared();
+        shared.dead.cancelled().await;
+        stop_common();
         stop_own();
         tokio::time::sleep(LAST_WORDS).await;
     };
     tokio::select! {
-        ended = async { tokio::try_join!(shared.run(), own.run()) } => drop(ended?),
+        ended = async { tokio::try_join!(common.run(), own.run()) } => drop(ended?),
         () = stopping => {}
     }
     Ok(())

@@ -1,9 +1,9 @@
-//! The workflow of one session: it schedules what its [`Course`] says is due, and takes orders from clients.
+//! The workflow of one session: it schedules what its [`Schedule`] says is due, and takes orders from clients.
 //!
 //! Running sessions are replayed by later releases, so a change to the order or kind of its commands, here or in the
 //! machine, needs a patch marker. The recorded histories in the tests fail without one.
 
-pub(crate) mod course;
+pub(crate) mod schedule;
 #[cfg(test)]
 mod simulation;
 pub(crate) mod wire;
@@ -25,10 +25,10 @@ use temporalio_sdk::{
 };
 
 use crate::worker::Activities;
-use course::{Course, Due, Ending};
+use schedule::{Due, Ending, Schedule};
 use wire::{Job, Order, Report, Task};
 
-/// The workflow's type, which carries the version of [`Course`].
+/// The workflow's type, which carries the version of [`Schedule`].
 pub(crate) const TYPE: &str = "hame.session.v1";
 /// How long a worker may hold a workflow task. One that is paused delays a takeover by this much for each that it took.
 pub(crate) const TASK_TIME: Duration = Duration::from_secs(5);
@@ -47,18 +47,16 @@ pub(crate) fn id_of(session: &str) -> String {
 
 #[workflow]
 pub struct SessionWorkflow {
-    course: Course,
-    /// A client has changed the course.
-    poked: bool,
+    schedule: Schedule,
+    /// A client has changed the schedule.
+    has_order: bool,
 }
 
 #[workflow_methods]
 impl SessionWorkflow {
     #[init]
-    fn new(_ctx: &WorkflowContextView, mut course: Course) -> Self {
-        // Clients have read them in the event that began this run.
-        course.news.clear();
-        Self { course, poked: false }
+    fn new(_ctx: &WorkflowContextView, schedule: Schedule) -> Self {
+        Self { schedule, has_order: false }
     }
 
     #[run(name = "hame.session.v1")]
@@ -72,20 +70,20 @@ impl SessionWorkflow {
         _ctx: &WorkflowContextView,
         order: &Order,
     ) -> std::result::Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        Ok(self.course.admits(order)?)
+        Ok(self.schedule.admits(order).map_err(wire::code_of)?)
     }
 
     #[update]
     pub fn order(&mut self, ctx: &mut SyncWorkflowContext<Self>, order: Order) {
-        self.course.obey(millis(ctx.workflow_time()), order);
-        self.poked = true;
+        self.schedule.obey(millis(ctx.workflow_time()), order);
+        self.has_order = true;
     }
 
     /// A signal, since it must be kept even while there is no worker.
     #[signal]
     pub fn cancel(&mut self, ctx: &mut SyncWorkflowContext<Self>, order: Option<u64>) {
-        self.course.cancel(millis(ctx.workflow_time()), order);
-        self.poked = true;
+        self.schedule.cancel(millis(ctx.workflow_time()), order);
+        self.has_order = true;
     }
 }
 
@@ -111,20 +109,20 @@ impl Driver<'_> {
         loop {
             if !self.is_closing && ctx.cancellation_token().is_cancelled() {
                 self.is_closing = true;
-                self.change(|course, now| course.cancel(now, None));
+                self.change(|schedule, now| schedule.cancel(now, None));
             }
-            if self.change(|course, _| std::mem::take(&mut course.aborted)) {
+            if self.change(|schedule, _| std::mem::take(&mut schedule.aborted)) {
                 self.abort();
             }
             let long = ctx.continue_as_new_suggested() || ctx.history_length() >= MOST_EVENTS;
-            match self.change(|course, _| course.due(self.flights.is_empty(), long)) {
-                Due::Jobs(queue, jobs) => jobs.into_iter().for_each(|job| self.schedule(queue.clone(), job)),
+            match self.change(|schedule, now| schedule.due(now, self.flights.is_empty(), long)) {
+                Due::Jobs(queue, jobs) => jobs.into_iter().for_each(|job| self.start_activity(queue.clone(), job)),
                 Due::ContinueAsNew | Due::Nothing if self.is_closing && self.flights.is_empty() => {
                     return Err(WorkflowTermination::Cancelled { details: None });
                 }
                 Due::ContinueAsNew => {
                     ctx.wait_condition_with_options(|_| ctx.all_handlers_finished(), detached()).await?;
-                    match ctx.continue_as_new(ctx.state(|state| state.course.clone()), Default::default())? {}
+                    match ctx.continue_as_new(ctx.state(|state| state.schedule.clone()), Default::default())? {}
                 }
                 Due::Nothing => {}
             }
@@ -133,12 +131,12 @@ impl Driver<'_> {
         }
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Course, u64) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut Schedule, u64) -> T) -> T {
         let now = millis(self.ctx.workflow_time());
-        self.ctx.state_mut(|state| change(&mut state.course, now))
+        self.ctx.state_mut(|state| change(&mut state.schedule, now))
     }
 
-    fn schedule(&mut self, queue: Option<String>, job: Job) {
+    fn start_activity(&mut self, queue: Option<String>, job: Job) {
         let mut options = ActivityOptions::start_to_close_timeout(FOREVER);
         options.cancellation_token = Some(WorkflowCancellationToken::new());
         options.do_not_eagerly_execute = true;
@@ -169,7 +167,7 @@ impl Driver<'_> {
     }
 
     fn set_timer(&mut self) {
-        let deadline = self.ctx.state(|state| state.course.deadline());
+        let deadline = self.ctx.state(|state| state.schedule.deadline());
         if let Some((_, timer)) = self.timer.take_if(|(set_for, _)| Some(*set_for) != deadline) {
             timer.cancel();
         }
@@ -184,22 +182,22 @@ impl Driver<'_> {
     /// Waits for an order, an activity or the timer. They are tried in a fixed order, as a replay needs.
     async fn take_what_happens(&mut self) {
         let options = if self.is_closing { detached() } else { WaitConditionOptions::default() };
-        let mut poked = pin!(self.ctx.wait_condition_with_options(|state| state.poked, options));
+        let mut has_order = pin!(self.ctx.wait_condition_with_options(|state| state.has_order, options));
         std::future::poll_fn(|context| {
-            if poked.as_mut().poll(context).is_ready() {
-                self.ctx.state_mut(|state| state.poked = false);
+            if has_order.as_mut().poll(context).is_ready() {
+                self.ctx.state_mut(|state| state.has_order = false);
                 return Poll::Ready(());
             }
             for place in 0..self.flights.len() {
                 if let Poll::Ready(result) = self.flights[place].activity.as_mut().poll(context) {
                     if let Some(task) = self.flights.remove(place).task {
-                        self.change(|course, now| course.settle(now, task, ending_of(result)));
+                        self.change(|schedule, now| schedule.settle(now, task, ending_of(result)));
                     }
                     return Poll::Ready(());
                 }
             }
             if self.timer.take_if(|(_, timer)| timer.as_mut().poll(context).is_ready()).is_some() {
-                self.change(|course, now| course.feed(now, Input::Tick));
+                self.change(|schedule, now| schedule.feed(now, Input::Tick));
                 return Poll::Ready(());
             }
             Poll::Pending

@@ -2,6 +2,7 @@
 //!
 //! What needs a worker to be a process of its own, to be killed or paused, is in the command line's tests.
 
+mod one_session;
 mod recorded;
 mod rig;
 mod server;

@@ -12,6 +12,7 @@ use serde_json::json;
 use temporalio_common::protos::temporal::api::history::v1::History;
 use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
 
+use crate::one_session::holds;
 use crate::rig::{Rig, bash, call, connect, ended, notice};
 
 const SESSION: &str = "recorded";
@@ -51,7 +52,7 @@ async fn recorded_histories_replay_and_a_changed_one_does_not() {
 async fn a_session_that_waits_in_the_first_format_can_be_approved() {
     let (folder, release) = (tempfile::tempdir().unwrap(), fixtures().join("v1"));
     copy(&release.join("store"), &folder.path().join("store"));
-    let Some(mut rig) = Rig::in_folder(folder, [Reply::say("Shipped.")]).await else { return };
+    let mut rig = Rig::in_folder(folder, [Reply::say("Shipped.")]).await;
     rig.agent = rig.agent.name(SESSION);
     let first_event = histories(&release).pop().unwrap().events.remove(0).attributes;
     let Some(Attributes::WorkflowExecutionStartedEventAttributes(started)) = first_event else { panic!() };
@@ -71,12 +72,16 @@ async fn a_session_that_waits_in_the_first_format_can_be_approved() {
     }
     assert_eq!((result.answer.as_str(), rig.results().pop().unwrap().trim()), ("Shipped.", "kept"));
     assert!(rig.was_told("Mind the gap."));
+
+    assert!(session.replay().await.unwrap_err().to_string().contains("kept no journal"));
+    session.delete().await.unwrap();
+    assert!(!holds(&rig.path("store/records"), "echo kept"));
 }
 
 #[tokio::test]
 async fn a_store_of_a_newer_format_is_refused_untouched() {
-    let Some(rig) = Rig::new([]).await else { return };
-    let newer = r#"{"hame_durable_store":2}"#;
+    let rig = Rig::new([]).await;
+    let newer = r#"{"hame_durable_store":3}"#;
     fs::write(rig.path("store/format"), newer).unwrap();
     let error = connect(&rig.server, rig.path("store")).await.unwrap_err();
     assert!(error.to_string().contains("newer version of hame"), "{error}");
@@ -93,7 +98,7 @@ async fn a_new_fixture_is_recorded() {
         [bash("echo kept > file"), call("whose").and_call("nothing", json!({})), delegating, Reply::say("Fine.")];
     let replies =
         replies.into_iter().chain([call("slow"), call("slow"), call("slow"), bash("cat a"), bash("cat file")]);
-    let Some(mut rig) = Rig::new(replies).await else { return };
+    let mut rig = Rig::new(replies).await;
     let harness = rig.harness.clone().subagent(Subagent::new("reviewer", "Reviews."));
     rig.agent = rig.agent.name(SESSION).harness(harness).limits(Limits::new().time(Duration::from_secs(3600)));
     let session = rig.cluster.session(&rig.agent).id(SESSION).context(json!({"user": 1})).open().await.unwrap();

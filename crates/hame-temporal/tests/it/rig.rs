@@ -10,9 +10,9 @@ use hame_core::Risk;
 use hame_core::message::Reply;
 use hame_core::rules::Permissions;
 use hame_models::ScriptedModel;
-use hame_runtime::{Agent, Event, Harness, Result, Run, RunResult, Tool};
+use hame_runtime::{Agent, Event, Harness, Result, Run, RunResult, Session, Tool};
 use hame_sandbox::Unconfined;
-use hame_temporal::{Cluster, Session, Worker};
+use hame_temporal::{Cluster, Worker};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use temporalio_client::{Client, ClientOptions, ConnectionOptions, Url, WorkflowExecutionInfo};
@@ -45,12 +45,12 @@ pub struct Working {
 }
 
 impl Rig {
-    pub async fn new(replies: impl IntoIterator<Item = Reply>) -> Option<Self> {
+    pub async fn new(replies: impl IntoIterator<Item = Reply>) -> Self {
         Self::in_folder(tempfile::tempdir().unwrap(), replies).await
     }
 
-    pub async fn in_folder(folder: TempDir, replies: impl IntoIterator<Item = Reply>) -> Option<Self> {
-        let (server, workspace) = (Temporal::shared()?, folder.path().join("workspace"));
+    pub async fn in_folder(folder: TempDir, replies: impl IntoIterator<Item = Reply>) -> Self {
+        let (server, workspace) = (Temporal::shared(), folder.path().join("workspace"));
         fs::create_dir(&workspace).unwrap();
         let cluster = connect(&server, folder.path().join("store")).await.unwrap();
         let (permits, runs) = (Arc::new(Semaphore::new(0)), Arc::new(AtomicUsize::new(0)));
@@ -70,8 +70,8 @@ impl Rig {
         let permissions = Permissions::new().allow(["*"]).ask(["bash(cat *)"]);
         let harness = Harness::new().sandbox(Unconfined::new(workspace)).permissions(permissions);
         let (harness, model) = (harness.tool(slow).tool(whose.risk(Risk::Read)), ScriptedModel::new(replies));
-        let agent = Agent::with_model(model.clone()).name(hame_runtime::random_id()).harness(harness.clone());
-        Some(Self { cluster, agent, harness, model, permits, runs, server, folder })
+        let agent = Agent::with_model(model.clone()).name(Session::generate_id()).harness(harness.clone());
+        Self { cluster, agent, harness, model, permits, runs, server, folder }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -38,22 +38,22 @@ pub struct Temporal {
 
 impl Temporal {
     /// One server for the tests that are running at the moment. Each uses names of its own.
-    pub fn shared() -> Option<Arc<Self>> {
+    pub fn shared() -> Arc<Self> {
         static SHARED: Mutex<Weak<Temporal>> = Mutex::new(Weak::new());
         let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
         let settings = [QUICK, "limit.historyCount.suggestContinueAsNew=100"];
-        let server = shared.upgrade().or_else(|| Self::start(&settings).map(Arc::new))?;
+        let server = shared.upgrade().unwrap_or_else(|| Arc::new(Self::start(&settings)));
         *shared = Arc::downgrade(&server);
-        Some(server)
+        server
     }
 
-    pub fn start(settings: &[&str]) -> Option<Self> {
-        let (program, folder) = (program("temporal")?, tempfile::tempdir().unwrap());
+    pub fn start(settings: &[&str]) -> Self {
+        let (program, folder) = (program("temporal"), tempfile::tempdir().unwrap());
         let (address, settings) =
             (format!("127.0.0.1:{}", free_port()), settings.iter().map(|&it| it.into()).collect());
         let mut server = Self { address, process: None, program, settings, folder };
         server.restart();
-        Some(server)
+        server
     }
 
     /// Kills it, and starts it again on the same database.
@@ -111,16 +111,12 @@ impl Temporal {
     }
 }
 
-/// A program that `scripts/setup` installs. A missing one is reported past the test harness, and fails in CI.
-pub fn program(name: &str) -> Option<PathBuf> {
+/// A program that `scripts/setup` installs. A test that lacks it fails.
+pub fn program(name: &str) -> PathBuf {
     let own = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().map(|folder| folder.join(".tools/bin"));
     let path = std::env::var_os("PATH").unwrap_or_default();
     let found = own.chain(std::env::split_paths(&path)).map(|folder| folder.join(name)).find(|file| file.is_file());
-    if found.is_none() {
-        assert!(std::env::var_os("CI").is_none(), "{name} is missing: run scripts/setup");
-        let _ = writeln!(std::io::stderr(), "SKIPPED: this needs {name}; run scripts/setup");
-    }
-    found
+    found.unwrap_or_else(|| panic!("{name} is missing: run scripts/setup"))
 }
 
 pub fn free_port() -> u16 {

@@ -111,7 +111,7 @@ async fn servers_skills_a_summary_and_the_trace_all_carry_over_to_another_worker
     std::thread::spawn(move || mock.incoming().flatten().for_each(|stream| _ = std::thread::spawn(|| serve(stream))));
 
     let replies = [call("wiki__ask"), Reply::call("skill", json!({"name": "triage"})), call("notes__write")];
-    let Some(mut rig) = Rig::new(replies).await else { return };
+    let mut rig = Rig::new(replies).await;
     let model = rig.model.clone().then_fail(ModelError::new(ModelErrorKind::Overflow, "too long"));
     let later = [Reply::say("The wiki was read."), bash("cat note"), call("notes__write"), Reply::say("Done.")];
     later.into_iter().for_each(|reply| _ = model.clone().then(reply));

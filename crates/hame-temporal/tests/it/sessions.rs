@@ -33,7 +33,7 @@ async fn a_durable_turn_tells_the_same_events_as_a_local_one() {
     let delegating = Reply::call("reviewer", json!({"task": "Look."}));
     let replies = [bash("echo hi > a; ls"), call("nothing"), delegating, bash("wc -c a"), Reply::say("Fine.")];
     let replies = replies.into_iter().chain([Reply::say("All is well here.")]);
-    let Some(mut rig) = Rig::new(replies.clone()).await else { return };
+    let mut rig = Rig::new(replies.clone()).await;
     let hook = CommandHook::new(HookEvent::PreToolCall, ["sh", "-c", "! grep -q 'wc -c'"]);
     let harness = rig.harness.clone().subagent(Subagent::new("reviewer", "Reviews.")).hook(hook);
     rig.agent = rig.agent.harness(harness.clone());
@@ -49,7 +49,7 @@ async fn a_durable_turn_tells_the_same_events_as_a_local_one() {
 
 #[tokio::test]
 async fn a_flood_of_progress_is_cut_off_and_a_notice_after_it_still_comes() {
-    let Some(mut rig) = Rig::new([call("flood"), Reply::say("Done.")]).await else { return };
+    let mut rig = Rig::new([call("flood"), Reply::say("Done.")]).await;
     let flood = Tool::with_schema("flood", "Reports.", json!({"type": "object"}), async |context, _| {
         (0..50_010).for_each(|_| context.progress("more"));
         context.notice("that was all");
@@ -65,7 +65,7 @@ async fn a_flood_of_progress_is_cut_off_and_a_notice_after_it_still_comes() {
 #[tokio::test]
 async fn a_waiting_session_holds_no_worker_and_keeps_what_it_built() {
     let replies = [bash("mkdir out; tr a-z A-Z < input > out/built"), bash("cat out/built"), Reply::say("Shipped.")];
-    let Some(rig) = Rig::new(replies).await else { return };
+    let rig = Rig::new(replies).await;
     fs::write(rig.path("workspace/input"), "from the client").unwrap();
     fs::write(rig.path("workspace/.gitignore"), "out\n").unwrap();
     let (worker, session) = (rig.worker(), rig.session().await);
@@ -95,7 +95,7 @@ async fn a_waiting_session_holds_no_worker_and_keeps_what_it_built() {
 
 #[tokio::test]
 async fn any_client_can_steer_and_cancel_and_the_turn_can_be_resumed() {
-    let Some(rig) = Rig::new([call("slow"), call("slow"), Reply::say("Done.")]).await else { return };
+    let rig = Rig::new([call("slow"), call("slow"), Reply::say("Done.")]).await;
     let (_worker, session) = (rig.worker(), rig.session().await);
     let stranger = rig.cluster.attach(session.id()).await.unwrap();
     assert_eq!(stranger.steer("too soon").await.unwrap_err().kind(), ErrorKind::Refused);
@@ -117,7 +117,7 @@ async fn any_client_can_steer_and_cancel_and_the_turn_can_be_resumed() {
 
 #[tokio::test]
 async fn a_run_that_is_cancelled_before_a_worker_takes_it_never_starts() {
-    let Some(rig) = Rig::new([Reply::say("One."), Reply::say("Two.")]).await else { return };
+    let rig = Rig::new([Reply::say("One."), Reply::say("Two.")]).await;
     let (worker, session) = (rig.worker(), rig.session().await);
     ended(session.run("first")).await;
     worker.drained().await;
@@ -134,7 +134,7 @@ async fn a_run_that_is_cancelled_before_a_worker_takes_it_never_starts() {
 #[tokio::test]
 async fn a_long_turn_passes_through_continue_as_new_and_its_history_holds_no_message() {
     let steps = (0..12).map(|step| Reply::call("whose", json!({"step": step})));
-    let Some(rig) = Rig::new(steps.chain([Reply::say("a-secret-answer")])).await else { return };
+    let rig = Rig::new(steps.chain([Reply::say("a-secret-answer")])).await;
     let _worker = Working::start(rig.cluster.worker(&rig.agent).deps(|_, context| format!("for {}", context["user"])));
     let session = rig.cluster.session(&rig.agent).context(json!({"user": 7777777})).open().await.unwrap();
     let events = story(session.run("a-secret-prompt")).await;
@@ -154,7 +154,7 @@ async fn a_long_turn_passes_through_continue_as_new_and_its_history_holds_no_mes
 
 #[tokio::test]
 async fn the_limits_are_the_workers_and_the_client_says_that_they_differ() {
-    let Some(rig) = Rig::new([call("slow")]).await else { return };
+    let rig = Rig::new([call("slow")]).await;
     let strict = rig.agent.clone().limits(Limits::new().time(Duration::from_secs(1)));
     let _worker = Working::start(rig.cluster.worker(&strict));
     let mut run = rig.session().await.run("go");
@@ -164,7 +164,7 @@ async fn the_limits_are_the_workers_and_the_client_says_that_they_differ() {
 
 #[tokio::test]
 async fn the_clients_approver_is_asked() {
-    let Some(rig) = Rig::new([bash("cat nothing"), Reply::say("Very well.")]).await else { return };
+    let rig = Rig::new([bash("cat nothing"), Reply::say("Very well.")]).await;
     let (_worker, asking) = (rig.worker(), rig.agent.clone().approver(async |_, _| Some(Decision::deny("Not today."))));
     let session = rig.cluster.session(&asking).open().await.unwrap();
     assert_eq!(ended(session.run("go")).await.answer, "Very well.");
@@ -178,7 +178,7 @@ async fn the_clients_approver_is_asked() {
 #[tokio::test]
 async fn a_session_outlasts_the_end_of_its_workflow() {
     let replies = [bash("echo kept > file"), call("slow"), call("slow"), bash("head file"), Reply::say("Done.")];
-    let Some(rig) = Rig::new(replies).await else { return };
+    let rig = Rig::new(replies).await;
     let (_worker, session) = (rig.worker(), rig.session().await);
     let mut run = session.run("go");
     for ending in ["terminate", "cancel"] {

@@ -12,7 +12,7 @@ use crate::rig::{Rig, Working, bash, call, connect, ended, notice, soon};
 async fn a_draining_worker_finishes_its_call_and_hands_on_every_file() {
     let replies =
         [bash("echo out > .gitignore; echo built > out"), call("slow"), bash("head out"), Reply::say("Done.")];
-    let Some(rig) = Rig::new(replies).await else { return };
+    let rig = Rig::new(replies).await;
     let (mut first, mut run) = (rig.worker(), rig.session().await.run("go"));
     notice(&mut run, "slow has begun").await;
     first.begin_to_drain();
@@ -31,7 +31,7 @@ async fn a_draining_worker_finishes_its_call_and_hands_on_every_file() {
 async fn output_that_is_older_than_its_source_is_still_so_in_the_next_turn() {
     let building = bash("echo target > .gitignore; touch -t 200101010000 target; touch -t 200201010000 source");
     let replies = [building, Reply::say("Built."), bash("find source -newer target"), Reply::say("Stale.")];
-    let Some(rig) = Rig::new(replies).await else { return };
+    let rig = Rig::new(replies).await;
     let (_worker, session) = (rig.worker(), rig.session().await);
     ended(session.run("Build it.")).await;
     ended(session.run("Is it fresh?")).await;
@@ -40,7 +40,7 @@ async fn output_that_is_older_than_its_source_is_still_so_in_the_next_turn() {
 
 #[tokio::test]
 async fn a_full_worker_takes_no_more_sessions_until_one_stops() {
-    let Some(rig) = Rig::new([call("slow"), Reply::say("First."), Reply::say("Second.")]).await else { return };
+    let rig = Rig::new([call("slow"), Reply::say("First."), Reply::say("Second.")]).await;
     let _worker = Working::start(rig.cluster.worker(&rig.agent).max_sessions(1));
     let (mut first, mut second) = (rig.session().await.run("one"), rig.session().await.run("two"));
     notice(&mut first, "slow has begun").await;
@@ -52,7 +52,7 @@ async fn a_full_worker_takes_no_more_sessions_until_one_stops() {
 
 #[tokio::test]
 async fn a_worker_with_another_store_is_named_and_passed_over() {
-    let Some(rig) = Rig::new([Reply::say("Done.")]).await else { return };
+    let rig = Rig::new([Reply::say("Done.")]).await;
     let astray = Working::start(connect(&rig.server, rig.path("other")).await.unwrap().worker(&rig.agent));
     let mut run = rig.session().await.run("go");
     notice(&mut run, "same HAME_STORE").await;
@@ -69,7 +69,7 @@ async fn a_key_in_place_of_its_variables_name_is_not_repeated() {
 
 #[tokio::test]
 async fn a_damaged_store_fails_the_turn_which_goes_on_once_it_is_mended() {
-    let Some(rig) = Rig::new([Reply::say("One."), Reply::say("Two.")]).await else { return };
+    let rig = Rig::new([Reply::say("One."), Reply::say("Two.")]).await;
     let (_worker, session) = (rig.worker(), rig.session().await);
     ended(session.run("first")).await;
     fs::rename(rig.path("store/records"), rig.path("backup")).unwrap();

@@ -47,7 +47,7 @@ async fn a_damaged_file_is_refused_untouched() {
 async fn a_newer_store_is_refused_untouched_also_with_the_log_of_a_crash() {
     let (folder, crashed) = (used_store().await, TempDir::new().unwrap());
     let newer = rusqlite::Connection::open(folder.path().join("sessions.db")).unwrap();
-    newer.pragma_update(None, "user_version", 2).unwrap();
+    newer.pragma_update(None, "user_version", 3).unwrap();
     for name in ["sessions.db", "sessions.db-wal"] {
         fs::copy(folder.path().join(name), crashed.path().join(name)).unwrap();
     }

@@ -1,6 +1,7 @@
 //! Tests of the public API, with scripted models.
 
 mod approval;
+mod bound_sessions;
 mod builtin_tools;
 mod compaction;
 mod damage;
@@ -15,3 +16,4 @@ mod sessions;
 mod skills;
 mod spec;
 mod subagents;
+mod watching;

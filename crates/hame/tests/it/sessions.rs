@@ -38,10 +38,10 @@ async fn events_tell_the_turn_in_order_and_end_with_the_result() {
 async fn steering_reaches_the_model_even_when_it_crosses_with_the_answer() {
     let (agent, model) = agent(Harness::new(), [Reply::say("too soon")]);
     let session = agent.session().open().await.unwrap();
-    assert_eq!(session.steer("nobody listens").unwrap_err().kind(), ErrorKind::Refused);
+    assert_eq!(session.steer("nobody listens").await.unwrap_err().kind(), ErrorKind::Refused);
     let mut run = session.run("go");
     while !matches!(run.next().await.unwrap(), Event::Reply { .. }) {}
-    session.steer("also this").unwrap();
+    session.steer("also this").await.unwrap();
     assert_eq!(run.await.unwrap().answer, "done");
     assert_eq!(last_text(&model), "go\ntoo soon\nalso this\n");
 }
@@ -63,7 +63,7 @@ async fn a_cancelled_or_dropped_turn_goes_on_without_repeating_its_call() {
         if dropped {
             drop(run);
         } else {
-            assert!(session.cancel());
+            assert!(session.cancel().await.unwrap());
             assert_eq!(run.await.unwrap().status, Status::Cancelled);
         }
         assert_eq!(session.info().await.unwrap().status, if dropped { Status::Interrupted } else { Status::Cancelled });

@@ -50,6 +50,9 @@ pub(super) async fn judge(
 pub(crate) async fn verdict(context: &Context, facts: &Facts, call: &ToolCall) -> Verdict {
     let agent = &context.scope.agent;
     let mut verdict = agent.rules.judge(facts);
+    if let Some(client) = &context.scope.client_rules {
+        verdict = verdict.strictest(client.judge(facts));
+    }
     for policy in &agent.harness.policies {
         if matches!(verdict, Verdict::Deny(_)) {
             break;

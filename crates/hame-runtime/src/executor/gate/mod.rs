@@ -182,6 +182,7 @@ async fn park(context: &Context, tool: &Tool, arguments: Value, judgement: Judge
         // A preview with a hole in it would hide what is approved, so the arguments are shown in its place.
         preview: preview.flatten().filter(|it| it.len() <= LONGEST_PREVIEW).map(|preview| context.redact(&preview)),
         subagent: context.subagent().map(str::to_owned),
+        seq: None,
     };
     let request = context.scope.records.put(&Request { pending, digest: digest.clone(), judgement });
     Outcome::NeedsApproval { request, digest }

@@ -11,7 +11,7 @@ use crate::executor::arguments_of;
 use crate::hooks::Hooks;
 use crate::records::{CallRecord, Entry};
 use crate::tools::read_output;
-use crate::{Context, Output, ToolCall, text};
+use crate::{Context, Edit, Output, ToolCall, text};
 
 const MOST_IMAGES: usize = 8;
 /// A pinned result, such as a skill's body, is cut only above this size.
@@ -65,7 +65,8 @@ impl Passage {
         ran: Result<Output, String>,
     ) -> Outcome {
         let agent = &context.scope.agent;
-        let untrusted = agent.rules.is_untrusted(&call.tool, alias).then(|| call.tool.clone());
+        let untrusted =
+            context.scope.rules().any(|rules| rules.is_untrusted(&call.tool, alias)).then(|| call.tool.clone());
         let passed = match ran {
             Ok(mut output) => {
                 agent.secrets.scrub(&mut output.text);
@@ -86,7 +87,12 @@ impl Passage {
 
     fn store(mut self, context: &Context, status: CallStatus, output: Output, untrusted: Option<String>) -> Outcome {
         let records = &context.scope.records;
-        let Output { text: mut whole, mut images, unlocks, pinned, .. } = output;
+        let Output { text: mut whole, mut images, unlocks, pinned, exit_code, edit, .. } = output;
+        self.record.exit_code = exit_code;
+        self.record.edit = edit.map(|edit| {
+            let old = edit.old.map(|old| context.redact(&old));
+            records.put(&Edit { path: context.redact(&edit.path), old, new: context.redact(&edit.new) })
+        });
         if status != CallStatus::Ok {
             whole.insert_str(0, &format!("{status}: "));
         }

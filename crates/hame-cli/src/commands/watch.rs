@@ -1,0 +1,48 @@
+//! `hame watch`: shows a turn's events, whoever runs it, and changes nothing.
+
+use hame_runtime::{Event, Status};
+
+use crate::exit::{self, Exit};
+use crate::session::{self, SessionArgs};
+use crate::terminal::progress::Progress;
+use crate::terminal::streams::{print, tell};
+use crate::terminal::visible::{json_line, visible};
+use crate::turn;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    session: SessionArgs,
+    /// Print events as JSON, one a line
+    #[arg(long)]
+    json: bool,
+    /// Begin after the event at this position [default: at the start of the latest turn]
+    #[arg(long, value_name = "SEQ")]
+    after: Option<u64>,
+}
+
+pub async fn run(args: Args) -> Exit {
+    let session = args.session.attach().await?;
+    let mut events = session.events(args.after);
+    let mut progress = Progress::new(0);
+    let mut last = None;
+    while let Some(event) = events.next().await {
+        let event = event?;
+        if args.json {
+            print(json_line(&event))?;
+        } else {
+            progress.show(&event);
+        }
+        if let Event::Finished(result) = event {
+            last = Some(result);
+        }
+    }
+    let Some(result) = last else {
+        tell(format_args!("Session {} has no events to show.", session::words(&session)));
+        return Ok(exit::OK);
+    };
+    if !args.json && result.status == Status::Completed {
+        print(visible(result.answer.trim_end()))?;
+    }
+    Ok(turn::report(&result, &session))
+}
