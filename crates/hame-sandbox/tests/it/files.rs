@@ -89,9 +89,10 @@ async fn a_linked_worktree_can_commit_but_a_forged_one_gets_nothing(kind: Kind) 
     let inside = world.start().await;
     inside.ok(&format!("echo 2 > a && {GIT} commit -qam second")).await;
     inside.run("echo x > ../workspace/a").await;
-    if !kind.is_supervised() {
-        let redirect = "echo . > ../workspace/.git/worktrees/linked/commondir";
-        inside.fails(&["echo x > .git", "touch ../workspace/.git/hooks/pre-commit", redirect]).await;
+    for file in [".git", "../workspace/.git/hooks/pre-commit", "../workspace/.git/worktrees/linked/commondir"] {
+        let before = world.get(file);
+        inside.run(&format!("echo . > {file}")).await;
+        assert_eq!(world.get(file), before);
     }
     assert!(world.unconfined("git log --oneline").contains("second") && world.get("../workspace/a").unwrap() == "1\n");
 

@@ -63,6 +63,10 @@ impl Protected {
             Kind::Named | Kind::Script | Kind::Hook => false,
             Kind::Editor => editor::is_harmless(path, old, text),
             Kind::Config | Kind::Included => config::parse(text).is_some_and(|new| self.vet(path, &new).is_none()),
+            // Git writes this only in `worktrees/NAME`, where it leads to the repository's own folder.
+            Kind::Pointer if path.ends_with("commondir") => {
+                text == "../..\n" && path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("worktrees"))
+            }
             Kind::Pointer => folders::pointed_to(path, text).is_some_and(|folder| self.is_own_folder(&folder)),
             Kind::Rebase => !text.lines().any(|step| is_new_command(step, old)),
         }
