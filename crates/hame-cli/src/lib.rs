@@ -12,7 +12,6 @@ mod session;
 mod setup;
 mod signals;
 mod terminal;
-mod trust;
 mod turn;
 mod watcher;
 

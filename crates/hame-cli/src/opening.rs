@@ -50,14 +50,17 @@ impl Opening {
         let has_begun = matches!(which, Which::Stored(_)) || stored.as_ref().is_some_and(|it| it.status != Status::New);
         let configured = if !store.is_durable() {
             let setup = args.setup(stored.as_ref())?;
-            let agent = setup.agent(store.clone())?;
+            let agent = setup.agent()?.store(store.clone());
             Some((setup, agent))
-        } else if has_begun && args.file.config.is_none() && args.model.is_none() {
+        } else if args.read_only || !args.allow_host.is_empty() {
+            let why = "a durable turn runs in its worker's sandbox; give --read-only and --allow-host to `hame worker`";
+            return Err(Failure::usage(why));
+        } else if has_begun && args.file.config.is_none() && args.model.is_none() && args.workspace.is_none() {
             None
         } else {
-            // No client needs the model's key, and the workers' model may be another.
-            let setup = Setup { notices: Vec::new(), ..args.setup(None)? };
-            let agent = setup.config.agent()?.store(store.clone());
+            // No client needs the model's key.
+            let setup = args.setup(None)?;
+            let agent = setup.config().agent()?.store(store.clone());
             Some((setup, agent))
         };
         let id = stored.as_ref().map_or(which.name(), |info| &info.id).to_owned();
@@ -66,15 +69,15 @@ impl Opening {
 
     /// What the person should be told before the turn.
     pub fn notices(&self) -> &[String] {
-        self.configured.as_ref().map_or(&[], |(setup, _)| &setup.notices)
+        // Those of a durable session would be about a model and tools that its workers may not have.
+        let local = self.configured.as_ref().filter(|_| !self.store.is_durable());
+        local.map_or(&[], |(setup, _)| setup.notices())
     }
 
     /// Opens the session, or begins it.
     pub async fn open(&self) -> Result<Session, Failure> {
         let Some((setup, agent)) = &self.configured else { return Ok(self.store.attach(&self.id).await?) };
-        let unnameable =
-            |_| Failure::usage("the paths of the config and the workspace must be valid UTF-8; rename them");
-        let builder = agent.session().origin(serde_json::to_value(&setup.origin).map_err(unnameable)?);
+        let builder = setup.bind(agent.session())?;
         Ok(if self.is_generated { builder.generated_id(&self.id) } else { builder.id(&self.id) }.open().await?)
     }
 

@@ -67,6 +67,14 @@ pub mod durable {
     pub use hame_temporal::{Cluster, ClusterBuilder, Worker};
 }
 
+/// Finds and reads `hame.toml` as the `hame` command does. Start at [`Options`](config::Options).
+#[cfg(feature = "config")]
+pub mod config {
+    pub use hame_runtime::config::{
+        Config, Document, FILE_NAME, Options, Origin, Setup, find_file, has_own_file, json_schema, trust,
+    };
+}
+
 /// An agent's definition as plain data, with the keys of `hame.toml`, for programs that get it from elsewhere.
 ///
 /// ```

@@ -30,7 +30,8 @@ pub struct Waiting {
 }
 
 impl Waiting {
-    pub async fn decide(self, decision: Decision) -> Exit {
+    pub async fn decide(mut self, decision: Decision) -> Exit {
+        self.turn.agent.continues_turn = true;
         let decision = decision.by(self.by.unwrap_or_else(turn::user));
         self.turn.run(Which::Stored(self.id), |session| session.decide(self.call.as_deref(), decision)).await
     }

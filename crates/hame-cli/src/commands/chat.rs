@@ -59,7 +59,8 @@ pub async fn run(args: Args) -> Exit {
 
 async fn latest(store: &Store) -> Result<SessionInfo, Failure> {
     let here = Some(setup::current_folder()?);
-    let began_here = |info: &SessionInfo| matches!(Origin::of(info), Ok(Some(origin)) if origin.folder == here);
+    let began_here =
+        |info: &SessionInfo| matches!(Origin::of(info), Ok(Some(origin)) if origin.folder() == here.as_deref());
     let none =
         || Failure::usage("no session was begun in this folder; `hame sessions` lists the others, for --session");
     store.sessions(None).await?.into_iter().find(began_here).ok_or_else(none)

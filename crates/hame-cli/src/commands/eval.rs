@@ -67,7 +67,7 @@ async fn evaluate(args: &Args, suite: &Suite) -> Exit {
     let empty = tempfile::tempdir().map_err(|why| Failure::failed(format!("cannot make a temporary folder: {why}")))?;
     for variant in &suite.variants {
         variant.agent(empty.path())?;
-        if variant.config(empty.path())?.model()?.0.starts_with("script/") {
+        if variant.config(empty.path())?.model()?.starts_with("script/") {
             tell_note(&format!("the model of variant {} is scripted", variant.name));
         }
     }

@@ -20,7 +20,7 @@ const CHUNK: usize = 64 * 1024;
 pub struct Args {
     #[command(flatten)]
     config: ConfigArgs,
-    /// The program and its arguments. It starts in the workspace, and `setup` does not run
+    /// The program and its arguments. It starts where the model's commands would, and `setup` does not run
     #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     command: Vec<String>,
 }
@@ -41,7 +41,12 @@ async fn exec(args: Args) -> Exit {
     let workspace = config.agent()?.start_sandbox().await?;
     workspace.notices().iter().for_each(|notice| tell_note(notice));
     let not_started = |error: hame_sandbox::SandboxError| Failure { code: NOT_STARTED, message: error.to_string() };
-    let Process { stdin, stdout, stderr, ending, .. } = workspace.spawn(args.command).await.map_err(not_started)?;
+    let mut command = args.command;
+    if let Some(folder) = config.start_folder() {
+        let start = ["sh", "-c", r#"cd "./$0" && exec "$@""#, &folder.to_string_lossy()].map(String::from);
+        command.splice(..0, start);
+    }
+    let Process { stdin, stdout, stderr, ending, .. } = workspace.spawn(command).await.map_err(not_started)?;
 
     tokio::spawn(feed(stdin));
     let passing = tokio::spawn(async { tokio::join!(pass(stdout, io::stdout()), pass(stderr, io::stderr())) });

@@ -4,7 +4,7 @@ use hame_core::count;
 
 use crate::exit::{self, Exit};
 use crate::session::SessionArgs;
-use crate::setup::{ConfigArgs, Origin};
+use crate::setup::ConfigArgs;
 use crate::terminal::call::in_full;
 use crate::terminal::streams::print;
 use crate::terminal::visible::{json_line, one_line};
@@ -22,7 +22,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Exit {
     let session = args.session.attach().await?;
-    let (config, _) = args.config.choose(Origin::of(&session.info().await?)?.as_ref())?;
+    let config = args.config.options()?.config_of(&session.info().await?)?;
     // No file is touched, so the session's workspace need not exist any more.
     let agent = config.with_workspace(std::env::temp_dir()).agent()?;
     let replay = session.store().replay(session.id(), &agent).await?;

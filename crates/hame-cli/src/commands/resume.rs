@@ -14,6 +14,7 @@ pub struct Args {
     id: String,
 }
 
-pub async fn run(args: Args) -> Exit {
+pub async fn run(mut args: Args) -> Exit {
+    args.turn.agent.continues_turn = true;
     args.turn.run(Which::Stored(args.id), Session::resume).await
 }

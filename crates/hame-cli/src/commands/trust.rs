@@ -1,19 +1,18 @@
 //! `hame trust`: records a config's hash, so that hame may use it without being given it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::ValueHint;
-use hame_runtime::config::{Config, Document};
+use hame_runtime::config::{self, Document, FILE_NAME};
 
 use crate::exit::{self, Exit, Failure};
-use crate::setup::{self, FILE_NAME};
+use crate::setup::current_folder;
 use crate::terminal::streams::tell;
 use crate::terminal::visible::visible;
-use crate::trust;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Another file: a session's config that has changed
+    /// The file [default: the nearest hame.toml, from here up to the repository's root]
     #[arg(value_hint = ValueHint::FilePath)]
     file: Option<PathBuf>,
     /// The same as FILE
@@ -22,13 +21,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Exit {
+    let none = || Failure::usage(format!("there is no {FILE_NAME} here; `hame init` writes one"));
     let document = match args.file.or(args.config) {
         Some(file) => Document::read(file)?,
-        None if Path::new(FILE_NAME).exists() => setup::read_found()?,
-        None => return Err(Failure::usage(format!("there is no {FILE_NAME} in this folder; `hame init` writes one"))),
+        None => config::find_file(&current_folder()?)?.ok_or_else(none)?,
     };
-    Config::parse(document.clone())?;
-    trust::record(&document)?;
+    config::trust(&document)?;
     tell(visible(&format!("Trusted {}, until it changes.", document.path().display())));
     Ok(exit::OK)
 }

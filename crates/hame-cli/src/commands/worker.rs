@@ -24,9 +24,10 @@ pub struct Args {
 pub async fn run(args: Args) -> Exit {
     let mut signals = Signals::catch()?;
     let setup = args.agent.setup(None)?;
-    let agent = setup.config.agent()?;
-    setup.config.check(&agent)?;
-    setup.notices.iter().for_each(|notice| tell_note(notice));
+    let agent = setup.agent()?;
+    for notice in setup.notices() {
+        tell_note(notice);
+    }
     let cluster = Cluster::from_env().await?;
     tell(format_args!("Working on the task queue {:?} at {}.", agent.spec().name(), cluster.address()));
 

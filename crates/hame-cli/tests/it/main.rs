@@ -3,6 +3,7 @@
 mod browser;
 mod config;
 mod crashes;
+mod discovery;
 mod durable;
 mod eval;
 mod exec;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Risk, Verdict, nearest};
 use command_pattern::Fit;
-pub use permissions::{Mode, Permissions, rule_lists};
+pub use permissions::{Mode, Permissions, also_guard_irreversible, rule_lists};
 use rule::Rule;
 pub use rule::{RuleError, check_rule, name_glob};
 use shell::Line;
@@ -59,6 +59,7 @@ pub struct Rules {
     deny: Vec<Rule>,
     untrusted: Vec<Rule>,
     guarded: Option<Vec<Rule>>,
+    also_guards_irreversible: bool,
 }
 
 impl Rules {
@@ -72,6 +73,7 @@ impl Rules {
             deny: compile(&permissions.deny)?,
             untrusted: compile(&permissions.untrusted)?,
             guarded: permissions.guarded.as_deref().map(compile).transpose()?,
+            also_guards_irreversible: permissions.also_guards_irreversible,
         })
     }
 
@@ -235,10 +237,9 @@ impl Rules {
     /// A call that would ask anyway gets this reason too: whoever approves should know what the model has read.
     fn guard(&self, call: &Call, verdict: Verdict) -> Verdict {
         let Facts { tool, risk, tainted_by: Some(source), .. } = call.facts else { return verdict };
-        let guarded = match &self.guarded {
-            Some(rules) => call.caught_by(rules).is_some(),
-            None => *risk == Risk::Irreversible,
-        };
+        let guards_irreversible = self.guarded.is_none() || self.also_guards_irreversible;
+        let is_listed = self.guarded.as_ref().is_some_and(|rules| call.caught_by(rules).is_some());
+        let guarded = is_listed || (guards_irreversible && *risk == Risk::Irreversible);
         let warning = format!("{tool} is guarded, and the untrusted tool {source} has answered in this session");
         match verdict {
             Verdict::Allow(_) if guarded => Verdict::Ask(warning),

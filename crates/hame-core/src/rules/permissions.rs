@@ -39,6 +39,14 @@ pub struct Permissions {
     pub(super) untrusted: Vec<String>,
     /// Tools that ask after untrusted text, even if allowed. Default: every irreversible tool.
     pub(super) guarded: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    pub(super) also_guards_irreversible: bool,
+}
+
+/// Keeps the default of `guarded` beside its list, for rules that come from two files of which only one has a list.
+pub fn also_guard_irreversible(permissions: &mut Permissions) {
+    permissions.also_guards_irreversible = permissions.guarded.is_some();
 }
 
 /// Each list of rules, by its key.

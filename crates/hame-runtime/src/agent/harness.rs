@@ -32,6 +32,13 @@ pub struct Harness {
     pub(crate) protected: Vec<PathBuf>,
     /// Those of the protected paths that the harness was read from.
     pub(crate) definition_files: Vec<PathBuf>,
+    pub(crate) is_read_only: bool,
+    /// Where the model's commands start, from the workspace's root.
+    #[allow(dead_code)]
+    pub(crate) start_folder: Option<PathBuf>,
+    /// Whether hame chose the workspace, since nobody named one.
+    #[allow(dead_code)]
+    pub(crate) has_default_workspace: bool,
     pub(crate) secrets: Vec<String>,
     #[cfg(feature = "mcp")]
     pub(crate) mcps: crate::tools::mcp::Mcps,
@@ -137,6 +144,30 @@ impl Harness {
     /// The sources of its other tools. Called once for each agent.
     pub(crate) fn sources(&self) -> Vec<Arc<dyn ToolSource>> {
         [self.linked.skills, self.linked.mcp].into_iter().flatten().map(|source| source(self)).collect()
+    }
+
+    /// Makes the sandbox's files read-only, and refuses each tool that it has now which could change something elsewhere.
+    #[cfg(feature = "config")]
+    pub(crate) fn read_only(mut self) -> Self {
+        self.is_read_only = true;
+        let is_own = |name: &str| self.tools.iter().any(|tool| tool.name() == name);
+        let mut confined: Vec<String> =
+            ["bash", "job"].into_iter().filter(|name| !is_own(name)).map(Into::into).collect();
+        confined.extend(self.subagents.iter().map(|subagent| subagent.name.clone()));
+        for command in self.tools.iter().filter_map(|tool| tool.traits.command.as_deref()) {
+            if !command.on_host && command.grants == hame_sandbox::Grants::default() {
+                confined.push(command.name.clone());
+            }
+        }
+        self.policy(move |_, call| {
+            let is_harmless = match call.risk {
+                hame_core::Risk::Read => true,
+                hame_core::Risk::Write => confined.contains(&call.tool),
+                _ => false,
+            };
+            let refusal = || Verdict::deny("this turn is read-only, so describe the change rather than make it");
+            std::future::ready(if is_harmless { Verdict::allow() } else { refusal() })
+        })
     }
 
     /// Protects a file that the harness was read from.

@@ -29,9 +29,15 @@ pub struct Document {
 impl Document {
     /// Reads a file of up to [`size::CONFIG`] bytes.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let bytes = read_bytes(path).map_err(|why| Error::config(format!("cannot read {}: {why}", path.display())))?;
-        Self::new(path, &bytes)
+        Self::read_from(Path::new(""), path.as_ref())
+    }
+
+    /// The same, for a path that starts at `folder`. Messages show it as it was given.
+    pub(super) fn read_from(folder: &Path, given: &Path) -> Result<Self, Error> {
+        let path = folder.join(given);
+        let bytes =
+            read_bytes(&path).map_err(|why| Error::config(format!("cannot read {}: {why}", given.display())))?;
+        Ok(Self { shown: given.to_owned(), ..Self::new(path, &bytes)? })
     }
 
     /// A document as if `bytes` had been read from `path`.
@@ -49,6 +55,11 @@ impl Document {
     /// The folder at which relative paths start.
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// Its text, decoded.
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// The hash of the file's bytes.

@@ -10,10 +10,9 @@ use crate::spec::AgentSpec;
 const DEFAULT_MODEL: &str = "mistral/mistral-medium-3-5";
 
 impl Config {
-    /// The model's name, with any script's path made absolute, and where it is served.
-    pub fn model(&self) -> Result<(String, Endpoint)> {
-        let spec = self.agent_spec()?;
-        Ok((spec.model.clone().unwrap_or_default(), spec.endpoint()))
+    /// The model's name, with any script's path made absolute.
+    pub fn model(&self) -> Result<String> {
+        Ok(self.agent_spec()?.model.unwrap_or_default())
     }
 
     /// The agent's keys, with the model chosen.
@@ -30,7 +29,7 @@ impl Config {
                 model.clone()
             }
             (None, Some(model)) => match model.strip_prefix("script/") {
-                Some(file) => format!("script/{}", self.document.resolve(&["model"], file)?.display()),
+                Some(file) => format!("script/{}", self.layers.resolve(&["model"], file)?.display()),
                 None => model.clone(),
             },
             (None, None) => {
@@ -39,7 +38,7 @@ impl Config {
                 // A key pasted in place of its variable's name is the validator's to report.
                 let variable = spec.api_key_env.as_ref().filter(|variable| !hame_models::may_be_a_key(variable));
                 if spec.base_url.is_none() && variable.is_some_and(is_foreign) {
-                    return Err(self.document.error(&["api_key_env"], "add `model`, to say whose key this is"));
+                    return Err(self.layers.error(&["api_key_env"], "add `model`, to say whose key this is"));
                 }
                 model
             }

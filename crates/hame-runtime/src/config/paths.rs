@@ -23,10 +23,10 @@ impl Config {
             Err(why) => why.to_string(),
         };
         let problem = format!("cannot use {} as the workspace: {why}", folder.display());
-        if self.workspace.is_some() {
+        if self.workspace.is_some() || self.file().is_none() {
             return Err(Error::config(problem));
         }
-        Err(self.document.error(&["sandbox", "workspace"], format_args!("{problem}; make it, or correct the path")))
+        Err(self.layers.error(&["sandbox", "workspace"], format_args!("{problem}; make it, or correct the path")))
     }
 
     /// Whether the file lies where the sandbox has the right to write. The file itself is protected there, but not
@@ -45,7 +45,7 @@ impl Config {
         spec.sandbox = self.sandbox()?;
         for (index, skill) in spec.skills.iter_mut().enumerate() {
             if let SkillSpec::Local(folder) = skill {
-                *folder = self.document.resolve(&["skills", &index.to_string()], &*folder)?;
+                *folder = self.layers.resolve(&["skills", &index.to_string()], &*folder)?;
             }
         }
         for (name, tool) in &mut spec.tools {
@@ -69,20 +69,28 @@ impl Config {
         sandbox.read = self.resolve_all("read", &written.read)?;
         sandbox.write = self.resolve_all("write", &written.write)?;
         sandbox.hide = self.hidden(written, &[&sandbox.read[..], &sandbox.write[..]].concat())?;
+        if self.read_only {
+            sandbox.setup = None;
+        }
+        let network = &mut sandbox.grants.network;
+        if sandbox.kind != SandboxKind::Unconfined && !network.iter().any(|entry| entry == "open") {
+            network.extend_from_slice(&self.allowed_hosts);
+        }
         Ok(Some(sandbox))
     }
 
     pub(super) fn output_schema_file(&self) -> Result<Option<PathBuf>> {
         let file = self.spec.agent.output_schema.as_ref().and_then(Value::as_str);
-        file.map(|file| self.document.resolve(&["output_schema"], file)).transpose()
+        file.map(|file| self.layers.resolve(&["output_schema"], file)).transpose()
     }
 
     pub(super) fn output_schema(&self) -> Result<Option<Value>> {
         let Some(file) = self.spec.agent.output_schema.as_ref().and_then(Value::as_str) else { return Ok(None) };
         let at = ["output_schema"];
-        serde_json::from_str(&self.document.read_beside(&at, file)?)
+        let Some((document, _)) = self.layers.source(&at) else { return Ok(None) };
+        serde_json::from_str(&document.read_beside(&at, file)?)
             .map(Some)
-            .map_err(|why| self.document.error(&at, format_args!("{file}:{} is not JSON: {why}", why.line())))
+            .map_err(|why| self.layers.error(&at, format_args!("{file}:{} is not JSON: {why}", why.line())))
     }
 
     /// Spells out each `~/`, since no shell will, and gives the folder in which the command starts on the host.
@@ -90,18 +98,27 @@ impl Config {
         for word in words {
             // A word with spaces is more likely a shell's line than a path.
             if word.starts_with("~/") && !word.contains(char::is_whitespace) {
-                *word = self.document.resolve(at, &*word)?.display().to_string();
+                *word = self.layers.resolve(at, &*word)?.display().to_string();
             }
         }
-        Ok(self.document.folder().to_owned())
+        self.layers.resolve(at, ".")
     }
 
     fn written_workspace(&self, sandbox: &SandboxSpec) -> Result<PathBuf> {
-        self.document.resolve(&["sandbox", "workspace"], &sandbox.workspace)
+        match self.file() {
+            Some(file) => file.resolve(&["sandbox", "workspace"], &sandbox.workspace),
+            None => Ok(self.default_workspace.clone()),
+        }
+    }
+
+    /// Whether neither a key nor an option names the workspace.
+    pub(super) fn has_default_workspace(&self) -> bool {
+        let is_written = |sandbox: &SandboxSpec| sandbox.workspace != Path::new("");
+        self.workspace.is_none() && !self.spec.harness.sandbox.as_ref().is_some_and(is_written)
     }
 
     fn resolve_all(&self, key: &str, written: &[PathBuf]) -> Result<Vec<PathBuf>> {
-        let resolve = |(index, path): (usize, _)| self.document.resolve(&["sandbox", key, &index.to_string()], path);
+        let resolve = |(index, path): (usize, _)| self.layers.resolve(&["sandbox", key, &index.to_string()], path);
         written.iter().enumerate().map(resolve).collect()
     }
 

@@ -3,8 +3,9 @@
 use hame_sandbox::SandboxKind;
 
 use super::Config;
+use super::search::holds_home;
 use crate::spec::SkillSpec;
-use crate::{Agent, Error, Result, real};
+use crate::{Agent, Error, Result};
 
 impl Config {
     /// Checks what only a turn needs, before anything is spent: the sandbox's paths, the model, keys and tokens.
@@ -18,10 +19,10 @@ impl Config {
             return Err(self.unset_variable().unwrap_or(error));
         };
         Err(match fault.setting {
-            "api_key_env" if spec.api_key_env.is_some() => self.document.error(&["api_key_env"], fault),
-            "base_url" if spec.base_url.is_some() => self.document.error(&["base_url"], fault),
+            "api_key_env" if spec.api_key_env.is_some() => self.layers.error(&["api_key_env"], fault),
+            "base_url" if spec.base_url.is_some() => self.layers.error(&["base_url"], fault),
             _ if self.model.is_some() => Error::config(fault.message),
-            _ if self.spec.agent.model.is_some() => self.document.error(&["model"], fault),
+            _ if self.spec.agent.model.is_some() => self.layers.error(&["model"], fault),
             "api_key_env" => Error::config(format!(
                 "no model is named and no provider's key is set; export one of {}, or name a model such as ollama/NAME",
                 hame_models::provider_key_variables().collect::<Vec<_>>().join(", ")
@@ -37,32 +38,30 @@ impl Config {
             for (index, path) in paths.iter().enumerate() {
                 if let Err(why) = path.metadata() {
                     let problem = format!("cannot use {}: {why}; make it, or remove it from the list", path.display());
-                    return Err(self.document.error(&["sandbox", key, &index.to_string()], problem));
+                    return Err(self.layers.error(&["sandbox", key, &index.to_string()], problem));
                 }
             }
         }
         let workspace = &sandbox.workspace;
-        let holds_home =
-            workspace.parent().is_none() || dirs::home_dir().is_some_and(|home| real(&home).starts_with(workspace));
-        if !holds_home || sandbox.force || sandbox.kind == SandboxKind::Unconfined {
+        if !holds_home(workspace) || sandbox.force || sandbox.kind == SandboxKind::Unconfined {
             return Ok(());
         }
         let problem =
             format!("{} holds your whole home folder, keys included; work in a project's folder", workspace.display());
-        if !self.written {
+        if self.file().is_none() || self.workspace.is_some() {
             return Err(Error::config(problem));
         }
-        Err(self.document.error(&["sandbox", "workspace"], format_args!("{problem}, or add force = true")))
+        Err(self.layers.error(&["sandbox", "workspace"], format_args!("{problem}, or add force = true")))
     }
 
     fn check_skills(&self) -> Result<()> {
         for (index, skill) in self.spec.harness.skills.iter().enumerate() {
             let SkillSpec::Local(folder) = skill else { continue };
             let at = ["skills", &index.to_string()];
-            let folder = self.document.resolve(&at, folder)?;
+            let folder = self.layers.resolve(&at, folder)?;
             if let Err(why) = folder.metadata() {
                 let problem = format!("cannot read {}: {why}; make it, or remove it from the list", folder.display());
-                return Err(self.document.error(&at, problem));
+                return Err(self.layers.error(&at, problem));
             }
         }
         Ok(())
@@ -87,6 +86,6 @@ impl Config {
         }
         let is_unset = |variable: &str| std::env::var_os(variable).is_none_or(|value| value.is_empty());
         let (at, variable) = named.into_iter().find(|(_, variable)| is_unset(variable))?;
-        Some(self.document.error(&at, format_args!("{variable} is not set; export it, or remove it from the file")))
+        Some(self.layers.error(&at, format_args!("{variable} is not set; export it, or remove it from the file")))
     }
 }

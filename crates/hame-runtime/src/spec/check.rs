@@ -36,6 +36,10 @@ pub(crate) struct OwnTool<'a> {
 pub(crate) fn check(spec: &Spec, code: &FromCode<'_>) -> Checked {
     let schema = schema::<Spec>();
     let mut value = serde_json::to_value(spec).map_err(|error| KeyPath::default().mistake(error))?;
+    // Layering sets this, and nobody writes it.
+    if let Some(permissions) = value["permissions"].as_object_mut() {
+        permissions.shift_remove("also_guards_irreversible");
+    }
     shape::drop_unset(&mut value, &schema);
     shape::check(&value, &schema)?;
     check_agent(&spec.agent)?;

@@ -31,6 +31,16 @@ pub(crate) struct HarnessSpec {
     pub subagents: BTreeMap<String, Subagent>,
 }
 
+impl HarnessSpec {
+    /// Whether the model gets any tool that can do something.
+    #[cfg(feature = "config")]
+    pub fn offers_tools(&self) -> bool {
+        let has_built_in = self.sandbox.as_ref().is_some_and(|sandbox| sandbox.access != hame_sandbox::Access::None);
+        let others = [self.tools.len(), self.mcp.len(), self.connectors.len(), self.skills.len(), self.subagents.len()];
+        has_built_in || others.iter().any(|count| *count > 0)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields)]
 pub(crate) enum SkillSpec {

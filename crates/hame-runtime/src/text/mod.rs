@@ -28,3 +28,10 @@ pub(crate) fn cut_result(call: &str, whole: &str, bytes: usize) -> Option<String
 pub(crate) fn tokens(bytes: usize) -> u64 {
     bytes as u64 / 4
 }
+
+/// `word` as it can be pasted into a shell.
+#[cfg(feature = "mcp")]
+pub(crate) fn shell_word(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|letter| letter.is_alphanumeric() || "_-./".contains(letter));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}

@@ -68,12 +68,21 @@ async fn start(context: &Context, grants: Option<Grants>) -> Result<Arc<dyn Work
     needs.protected = agent.harness.protected.iter().filter_map(|path| std::path::absolute(path).ok()).collect();
     needs.protected.extend(agent.demands.iter().flat_map(|demands| named_files(demands, scope.folder())));
     needs.protected.extend(scope.in_copy(&needs.protected));
+    // hame trusts the file there, so no sandbox may write it or make it.
+    needs.protected.extend(own_config_folder().map(|folder| folder.join("hame.toml")));
+    needs.read_only = agent.harness.is_read_only;
     needs.hidden.extend(agent.sandbox.iter().flat_map(|sandbox| scope.in_copy(&sandbox.hidden)));
 
     let started = sandbox.start(&needs).await;
     let workspace = started.map_err(|error| Error::failed(format!("the sandbox could not start: {error}")))?;
     workspace.notices().iter().filter(|_| is_main).for_each(|notice| context.notice(notice));
     Ok(workspace.into())
+}
+
+/// The folder of the user's own `hame.toml`.
+pub(crate) fn own_config_folder() -> Option<PathBuf> {
+    let named = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Some(named.or_else(|| Some(dirs::home_dir()?.join(".config")))?.join("hame"))
 }
 
 /// The files that a privileged command names, also inside a shell line such as `sh -c './push.sh main'`.

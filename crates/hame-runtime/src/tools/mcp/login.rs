@@ -55,10 +55,7 @@ pub async fn sign_in(agent: &Agent, name: &str, show: impl AsyncFnOnce(&str) -> 
 
 /// The command that signs in to this server, as it can be pasted into a shell.
 pub(super) fn command(name: &str) -> String {
-    match name.chars().all(|character| character.is_alphanumeric() || "_-.".contains(character)) {
-        true => format!("`hame login {name}`"),
-        false => format!("`hame login '{}'`", name.replace('\'', r"'\''")),
-    }
+    format!("`hame login {}`", crate::text::shell_word(name))
 }
 
 async fn with_oauth(
