@@ -217,3 +217,37 @@ async def test_an_agent_in_a_cycle_with_its_tools_is_collected():
     await asyncio.sleep(0)
     gc.collect()
     assert alive() is None
+
+
+async def test_a_started_turn_outlives_its_session_object_and_is_followed_and_cancelled_through_another():
+    gate = Gate()
+    agent = agent_of([call("hold"), call("hold")], tools=[gate.hold])
+    async with await agent.create_session("s") as session:
+        await session.start("Go.")
+        with pytest.raises(hame.SessionBusy):
+            await session.start("Me too.")
+    del session
+    gc.collect()
+    await gate.entered.wait()
+
+    other = await agent.open_session("s")
+    reader = other.events()
+    assert [(await anext(reader)).seq, (await anext(reader)).seq] == [1, 2]
+    assert await other.cancel()
+    rest = [event async for event in reader]
+    assert [event.type for event in rest] == ["tool_result", "finished"]
+    assert rest[-1].result.stop_reason == "cancelled"
+    assert [event.seq async for event in other.events(after=3)] == [rest[-1].seq]
+
+
+async def test_sessions_are_listed_by_owner_a_page_at_a_time_and_kept_from_other_owners():
+    agent = agent_of([])
+    for id in ("a1", "b1", "a2", "a3"):
+        await agent.create_session(id, owner=id[0])
+    page = await agent.sessions(owner="a", limit=2)
+    assert [(each.id, each.owner) for each in page] == [("a3", "a"), ("a2", "a")]
+    assert [each.id for each in await agent.sessions(owner="a", after="a2")] == ["a1"]
+    with pytest.raises(hame.SessionNotFound):
+        await agent.open_session("a1", owner="b")
+    with pytest.raises(hame.ConfigError, match="limit"):
+        await agent.sessions(limit=-1)

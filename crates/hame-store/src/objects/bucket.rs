@@ -66,15 +66,17 @@ impl Bucket {
                 Self { objects, unflushed, place: name.clone(), folder: Some(folder) }
             }
         };
-        let checked = tokio::time::timeout(OPEN_TIME, bucket.check_format()).await;
-        checked.map_err(|_| bucket.failure("it did not answer"))??;
+        bucket.check_format().await?;
         Ok(bucket)
     }
 
     /// Version 2 reads the objects of version 1 as they are, so only the number changes.
     async fn check_format(&self) -> Result<()> {
         let path = Path::from(FORMAT_FILE);
-        let stored = self.fetch(&path).await?.map(|(bytes, _)| serde_json::from_slice::<Format>(&bytes));
+        let fetched = tokio::time::timeout(OPEN_TIME, self.fetch(&path)).await;
+        let stored = fetched
+            .map_err(|_| self.failure("it did not answer"))??
+            .map(|(bytes, _)| serde_json::from_slice::<Format>(&bytes));
         match stored.transpose().map_err(|error| self.damaged(&path, error))?.map(|it| it.hame_durable_store) {
             Some(FORMAT) => Ok(()),
             Some(newer) if newer > FORMAT => {

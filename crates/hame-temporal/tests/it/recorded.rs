@@ -73,7 +73,7 @@ async fn a_session_that_waits_in_the_first_format_can_be_approved() {
     assert_eq!((result.answer.as_str(), rig.results().pop().unwrap().trim()), ("Shipped.", "kept"));
     assert!(rig.was_told("Mind the gap."));
 
-    assert!(session.replay().await.unwrap_err().to_string().contains("kept no journal"));
+    assert!(session.store().replay(SESSION, &rig.agent).await.unwrap_err().to_string().contains("kept no journal"));
     session.delete().await.unwrap();
     assert!(!holds(&rig.path("store/records"), "echo kept"));
 }

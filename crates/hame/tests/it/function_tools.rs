@@ -175,7 +175,7 @@ async fn a_mistake_in_the_definition_is_named_before_anything_starts() {
     let tool = |name, schema| Tool::with_schema(name, "", schema, |_, _| async { Ok(()) });
     let cases = [
         (Harness::new().tool(hang).tool(hang), "two tools"),
-        (Harness::new().tool(tool("a b", json!({}))), "\"a b\""),
+        (Harness::new().tool(tool("a b", json!({}))), "tools.a b"),
         (Harness::new().tool(tool("a", json!({ "required": 5 }))), "no valid schema"),
         (Harness::new().tool(CommandTool::new("a", "", ["true"])), "sandbox"),
         (Harness::new().permissions(Permissions::new().deny(["bash(rm"])), "bash(rm"),

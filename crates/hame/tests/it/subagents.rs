@@ -16,13 +16,14 @@ async fn one_has_only_its_task_and_tools_and_its_approvals_reach_the_person() {
     let harness = Harness::new().tool(runs.tool("deploy", Risk::Irreversible)).tool(runs.tool("other", Risk::Read));
     let (agent, model) =
         agent(harness.subagent(helper), [delegate("Ship."), call("other"), call("deploy"), Reply::say("Shipped.")]);
-    let session = agent.instructions("The parent's.").session().open().await.unwrap();
+    let agent = agent.instructions("The parent's.");
+    let session = agent.session().open().await.unwrap();
     let waiting = session.run("go").await.unwrap();
     assert_eq!(waiting.pending[0].subagent.as_deref(), Some("helper"));
     let child = &model.requests()[1];
     assert_eq!((child.instructions.as_str(), child.tools.len(), child.messages.len()), ("Be strict.", 1, 1));
 
-    let elsewhere = session.fork("elsewhere").await.unwrap();
+    let elsewhere = agent.session().existing(session.id()).open().await.unwrap();
     assert_eq!(elsewhere.decide(None, Decision::approve()).await.unwrap().steps, 5);
     assert_eq!((results(&model), runs.all().len()), (vec!["Shipped.".to_owned()], 1));
     let HistoryItem::Call(recorded) = &elsewhere.history().await.unwrap().items[2] else { panic!() };
