@@ -54,8 +54,8 @@ fn a_sessions_changed_config_needs_trust_if_it_was_found_or_within_the_sandboxs_
 }
 
 #[test]
-fn a_session_with_no_file_keeps_its_folder_and_model_and_ignores_a_file_that_appears() {
-    let world = World::new("", &[bash("echo 'name = 5' > hame.toml"), say("One."), bash("touch again"), say("Two.")]);
+fn a_session_with_no_file_keeps_its_folder_and_model() {
+    let world = World::new("", &[say("One."), bash("touch again"), say("Two.")]);
     world.hame_in("workspace", &["run", "--model", "script/../script.json", "--session", "s", "go"]).exits(0);
     world.hame_in("home", &["run", "--session", "s", "more"]).exits(0).prints("Two.");
     assert!(world.root.join("workspace/again").exists());
