@@ -45,6 +45,8 @@ class Agent(Generic[Answer]):
     Args:
         model: Such as "mistral-medium-3-5", "anthropic/NAME" or "compatible/NAME"; or a `ScriptedModel`.
         instructions: The system prompt, or a function of `ctx` that gives it for each prompt.
+        briefing: With a sandbox, whether the model is told its folder, system, date, network and time limits.
+        agents_md: Whether the model gets the AGENTS.md files that apply. Both are on by default.
         name: In traces, and as the durable task queue.
         base_url: Where the provider's API is, in place of its usual address.
         api_key_env: The variable that holds the provider's key, in place of the usual one.
@@ -63,6 +65,8 @@ class Agent(Generic[Answer]):
         model: str | ScriptedModel,
         *,
         instructions: Instructions | None = None,
+        briefing: bool | None = None,
+        agents_md: bool | None = None,
         harness: Harness | None = None,
         name: str | None = None,
         base_url: str | None = None,
@@ -81,6 +85,8 @@ class Agent(Generic[Answer]):
     ) -> None:
         self.model = model
         self.instructions = instructions
+        self.briefing = briefing
+        self.agents_md = agents_md
         self.harness: Harness = expect("harness", harness, "Harness") or Harness()
         self.name = name
         self.base_url = base_url

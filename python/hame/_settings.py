@@ -25,8 +25,8 @@ class Limits:
     """Not counting waits for approval."""
     context_tokens: int | None = None
     """Compacts before a request would pass this. Without it, when the provider refuses one."""
-    tool_seconds: float = 120
-    """For a tool or a hook that sets no `seconds` of its own."""
+    tool_seconds: float | None = None
+    """For a tool or a hook that sets no `seconds`. Without it, 120, and the model may give a command up to 1,800."""
     tool_output_bytes: int = 30_000
     """What the model sees of one result: its head and its tail."""
 

@@ -63,6 +63,11 @@ impl Definition {
         self.annotations.get("readOnlyHint") == Some(&Value::Bool(true))
     }
 
+    /// Whether the server says that it reaches an open world, as a web search does.
+    pub fn open_world(&self) -> bool {
+        self.annotations.get("openWorldHint") == Some(&Value::Bool(true))
+    }
+
     /// A copy in which `edit` has had the description and every string of the schema.
     pub fn edited(&self, mut edit: impl FnMut(&mut String)) -> Self {
         let mut copy = self.clone();

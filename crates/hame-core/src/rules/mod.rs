@@ -39,6 +39,8 @@ pub enum Subject {
     /// Nothing that a pattern can match.
     #[default]
     None,
+    /// Nothing, and it can do no harm, as with a plan. Only a rule that names its tool stops it.
+    Harmless,
     /// A shell line.
     Command(String),
     /// A file or folder, with every link followed.
@@ -180,6 +182,9 @@ impl Rules {
 
     fn allowed_or_default(&self, call: &Call) -> Verdict {
         let Facts { tool, alias, subject, risk, .. } = call.facts;
+        if *subject == Subject::Harmless {
+            return Verdict::Allow(format!("it does no harm, and no rule names {tool}"));
+        }
         let mut rules = self.allow.iter().filter(|rule| rule.names(tool, alias.as_deref()));
         let covers = |rule: &&Rule| match subject {
             _ if !rule.has_pattern() => true,

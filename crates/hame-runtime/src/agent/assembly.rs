@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use hame_core::machine::Plan;
 use hame_core::rules::Rules;
 use hame_models::Model;
-use hame_sandbox::{Needs, Traits};
+use hame_sandbox::{Needs, SandboxKind, Traits};
 
 use crate::agent::{Definition, ModelChoice};
 use crate::executor::Toolbox;
@@ -42,6 +42,9 @@ impl Assembly {
         harness.validate(&definition.spec)?;
         let sandbox = harness.sandbox.as_ref().map(|sandbox| sandbox.traits());
         let mut tools = tools::builtins(harness, sandbox.as_ref());
+        for tool in tools.iter_mut().filter(|tool| tool.runs_shell()) {
+            tool.timeout = Some(definition.limits.longest_command());
+        }
         tools.extend(harness.tools.iter().cloned());
 
         let sources = harness.sources();
@@ -110,6 +113,12 @@ impl Assembly {
         let mut needs = Needs::default();
         needs.folder = folder.map(Path::to_owned);
         sandbox.check(&needs).map_err(|error| Error::config(format!("the sandbox cannot start: {error}")))
+    }
+
+    /// Whether commands have `hame-call`. It rests on pipes and a temporary folder that only these sandboxes promise.
+    pub fn offers_hame_call(&self) -> bool {
+        let spec = self.harness.sandbox.as_ref().and_then(|sandbox| sandbox.spec());
+        spec.is_some_and(|spec| spec.kind != SandboxKind::Unconfined)
     }
 
     pub fn plan(&self) -> Plan {

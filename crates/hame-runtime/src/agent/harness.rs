@@ -34,10 +34,8 @@ pub struct Harness {
     pub(crate) definition_files: Vec<PathBuf>,
     pub(crate) is_read_only: bool,
     /// Where the model's commands start, from the workspace's root.
-    #[allow(dead_code)]
     pub(crate) start_folder: Option<PathBuf>,
     /// Whether hame chose the workspace, since nobody named one.
-    #[allow(dead_code)]
     pub(crate) has_default_workspace: bool,
     pub(crate) secrets: Vec<String>,
     #[cfg(feature = "mcp")]

@@ -145,6 +145,17 @@ impl Agent {
         self.change(|agent| agent.instructions_fn = Some(Arc::new(move |context| Box::pin(function(context)))))
     }
 
+    /// Sets whether a briefing follows the instructions: the folder, system, date, network and time limits.
+    /// By default it does, if there is a sandbox.
+    pub fn briefing(self, is_given: bool) -> Self {
+        self.change(|agent| agent.spec.briefing = is_given)
+    }
+
+    /// Sets whether the model gets the `AGENTS.md` files that apply. By default it does.
+    pub fn agents_md(self, is_given: bool) -> Self {
+        self.change(|agent| agent.spec.agents_md = is_given)
+    }
+
     /// Sets the temperature, which is otherwise not sent.
     pub fn temperature(self, temperature: f64) -> Self {
         self.change(|agent| agent.spec.temperature = Some(temperature))

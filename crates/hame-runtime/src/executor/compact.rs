@@ -1,4 +1,5 @@
-//! Shrinks a context: the task, loaded skills and the latest steps stay word for word, and the rest is summed up.
+//! Shrinks a context: old results are cleared. If that is not enough, the task, loaded skills, the plan and the
+//! latest steps stay word for word, and the rest is summed up.
 
 use std::sync::Arc;
 
@@ -7,11 +8,12 @@ use hame_core::machine::{Outcome, Piece, Spent, ThreadView};
 use hame_core::message::Message;
 use hame_models::{Request, RequestCache};
 
-use super::conversation::Conversation;
+use super::clear::Batch;
+use super::conversation::{Conversation, Item};
 use super::{Executor, ask, call_ids};
-use crate::records::{Author, Entry, Floor, Link};
+use crate::records::{Author, CallRecord, Entry, Floor, Link};
 use crate::tools::read_output;
-use crate::{Context, Result, text};
+use crate::{Context, PlanStep, Result, text};
 
 const INSTRUCTIONS: &str = "You sum up the earlier part of an agent's work, so that it can go on without it. \
     Keep what the user asked for and forbade, what was done and found, exact names, paths, numbers and errors, \
@@ -21,8 +23,6 @@ const INSTRUCTIONS: &str = "You sum up the earlier part of an agent's work, so t
 const SHORTEST_CUT: usize = 200;
 /// A summary is asked for with at least this much of the work, however small the budget.
 const SMALLEST_REQUEST: usize = 4_000;
-
-type Item = (Piece, Arc<Entry>);
 
 impl Executor {
     pub(super) async fn compact(
@@ -35,6 +35,11 @@ impl Executor {
     ) -> Result<Outcome> {
         ask::wait(delay_millis).await;
         let (mut conversation, _) = self.prepared(context, thread).await?;
+        let batch = Batch::of(&conversation, budget);
+        if batch.tokens > 0 && conversation.tokens() - batch.tokens <= budget / 5 * 3 {
+            let head = self.clear(&mut conversation, &batch);
+            return Ok(Outcome::Compacted { head, tokens: conversation.tokens(), spent: Spent::default() });
+        }
         let is_fixed = |(piece, entry): &Item| entry.pinned || task.is_some_and(|task| *piece == Piece::Stored(task));
         let fixed_tokens: u64 =
             conversation.items.iter().filter(|item| is_fixed(item)).map(|item| item.1.tokens()).sum();
@@ -48,7 +53,7 @@ impl Executor {
                 kept.push(item);
             }
         }
-        let (mut pieces, mut spent) = (thread.transcript.tail.clone(), Spent::default());
+        let (mut pieces, mut spent) = (conversation.transcript().tail.clone(), Spent::default());
         if !earlier.iter().all(is_fixed) {
             let work = flatten(earlier, (budget as usize).saturating_mul(3).max(SMALLEST_REQUEST));
             let summary = match self.summarise(context, work, (room as usize).max(SMALLEST_REQUEST / 2)).await? {
@@ -61,6 +66,11 @@ impl Executor {
             pieces.push(summary.0.clone());
             kept.push(summary);
         }
+        if !latest.iter().any(|(_, entry)| plan_in(entry).is_some())
+            && let Some(plan) = earlier.iter().rev().find_map(|(_, entry)| plan_in(entry))
+        {
+            kept.push(self.stored(plan_note(plan)));
+        }
         let cap = cap_for(latest.iter().filter(|item| is_cuttable(item)).map(|item| item.1.message.text().len()), room);
         for item in latest {
             kept.push(self.cut(item, cap, &mut conversation.unlocked).await?);
@@ -68,13 +78,14 @@ impl Executor {
 
         let tokens = conversation.prefix.tokens + kept.iter().map(|(_, entry)| entry.tokens()).sum::<u64>();
         let ids = self.archive_ids(&conversation).await?;
+        let parent = conversation.transcript().head;
         let context = kept.into_iter().map(|(piece, _)| piece).collect();
         let floor = Some(Floor { context, unlocked: conversation.unlocked, ids });
-        let head = self.records().put(&Link { parent: thread.transcript.head, pieces, floor });
+        let head = self.records().put(&Link { parent, pieces, floor });
         Ok(Outcome::Compacted { head, tokens, spent })
     }
 
-    fn stored(&self, entry: Entry) -> Item {
+    pub(super) fn stored(&self, entry: Entry) -> Item {
         (Piece::Stored(self.records().put_entry(entry.clone()).record), Arc::new(entry))
     }
 
@@ -136,6 +147,17 @@ impl Executor {
         archives.push((self.records().put_bytes(call_ids::archive(&ids)), ids.len()));
         Ok(archives)
     }
+}
+
+fn plan_in(entry: &Entry) -> Option<&[PlanStep]> {
+    entry.call.as_ref()?.plan.as_deref()
+}
+
+/// The plan as a message of its own, in which the next compaction finds it again.
+fn plan_note(plan: &[PlanStep]) -> Entry {
+    let steps: String = plan.iter().map(|step| format!("\n- [{}] {}", step.status.name(), step.text)).collect();
+    let call = CallRecord { plan: Some(plan.to_vec()), ..CallRecord::default() };
+    Entry { call: Some(Box::new(call)), ..Entry::aside(format!("Your plan so far:{steps}")) }
 }
 
 fn is_cuttable((_, entry): &Item) -> bool {

@@ -7,10 +7,16 @@ use hame_core::machine::{Piece, ThreadView, Transcript};
 use hame_core::message::{Message, ToolSpec};
 use hame_models::RequestCache;
 
+use super::briefing::{Briefing, Told};
+use super::clear::clearable_tokens;
 use super::{Executor, Toolbox, toolbox};
 use crate::hooks::guarded;
 use crate::records::{Entry, Link, Records};
+use crate::tools::tool::SHELL;
 use crate::{Context, Error, Result, lock, text};
+
+/// One message of a conversation, and what it is stored as.
+pub(super) type Item = (Piece, Arc<Entry>);
 
 #[derive(Default)]
 pub(super) struct Conversation {
@@ -18,9 +24,12 @@ pub(super) struct Conversation {
     at: Transcript,
     /// The link that holds all of `at`, once one has been written.
     linked: Option<Ref>,
-    pub items: Vec<(Piece, Arc<Entry>)>,
+    pub items: Vec<Item>,
     pub messages: Vec<Arc<Message>>,
     pub message_tokens: u64,
+    /// The part of those that clearing could free.
+    pub clearable_tokens: u64,
+    pub told: Told,
     pub unlocked: Vec<String>,
     pub archived_ids: Vec<(Ref, usize)>,
     pub prefix: Prefix,
@@ -71,10 +80,42 @@ impl Conversation {
                 self.unlocked.push(name.clone());
             }
         }
-        self.message_tokens += entry.tokens();
-        self.messages.push(Arc::clone(&entry.message));
-        self.items.push((piece, entry));
+        self.insert(self.items.len(), (piece, entry));
         Ok(())
+    }
+
+    fn insert(&mut self, at: usize, (piece, entry): Item) {
+        self.message_tokens += entry.tokens();
+        self.clearable_tokens += clearable_tokens(&entry);
+        self.messages.insert(at, Arc::clone(&entry.message));
+        self.items.insert(at, (piece, entry));
+    }
+
+    /// Adds a note from hame, which is stored with the next link. It goes before a prompt that has not been sent yet,
+    /// so that the person's own words stay last, for the model and for `pre_llm_call` hooks.
+    pub fn add_note(&mut self, note: Item) {
+        let after = usize::from(!self.at.tail.is_empty() && self.items.last().is_some_and(|last| last.1.is_prompt()));
+        self.at.tail.insert(self.at.tail.len() - after, note.0.clone());
+        self.insert(self.items.len() - after, note);
+    }
+
+    /// Takes these messages in place of its own. The link `head` holds them as its floor.
+    pub fn start_from(&mut self, head: Ref, items: Vec<Item>, unlocked: Vec<String>) {
+        *self = Self {
+            at: Transcript { head: Some(head), tail: Vec::new() },
+            unlocked,
+            archived_ids: std::mem::take(&mut self.archived_ids),
+            prefix: std::mem::take(&mut self.prefix),
+            told: std::mem::take(&mut self.told),
+            ..Self::default()
+        };
+        for item in items {
+            self.insert(self.items.len(), item);
+        }
+    }
+
+    pub fn transcript(&self) -> &Transcript {
+        &self.at
     }
 
     /// Whether `transcript` is this conversation with nothing but more at its end.
@@ -98,6 +139,15 @@ impl Conversation {
     pub fn call_ids(&self) -> impl Iterator<Item = u64> {
         self.items.iter().flat_map(|(_, entry)| ids_in(entry))
     }
+}
+
+/// The deferred tools that results have put on offer in this transcript.
+pub(super) async fn unlocked_tools(records: &Records, transcript: &Transcript) -> Result<Vec<String>> {
+    let mut conversation = Conversation::load(records, transcript.head).await?;
+    for piece in &transcript.tail {
+        conversation.push(records, piece.clone()).await?;
+    }
+    Ok(conversation.unlocked)
 }
 
 fn ids_in(entry: &Entry) -> impl Iterator<Item = u64> {
@@ -153,6 +203,10 @@ impl Executor {
         let toolbox = self.scope.toolbox(context).await?;
         let dynamic = self.dynamic_instructions(context).await?;
         let mut conversation = self.conversation(thread).await?;
+        if self.scope.agent.sandbox.is_some() {
+            Box::pin(self.tell_news(context, thread, &mut conversation)).await?;
+            self.clear_if_it_pays(&mut conversation);
+        }
         let unlocked = conversation.unlocked.len();
         let unchanged = (conversation.prefix.made_from.as_ref())
             .is_some_and(|old| Arc::ptr_eq(&old.0, &toolbox) && old.1 == dynamic && old.2 == unlocked);
@@ -171,7 +225,7 @@ impl Executor {
         let agent = &self.scope.agent;
         let known = lock(&self.instructions).clone();
         let (None, Some(function)) = (&known, &agent.instructions_fn) else { return Ok(known.unwrap_or_default()) };
-        let made = guarded(agent.limits.tool_time, async { function(context.clone()).await }).await;
+        let made = guarded(agent.limits.call_time(), async { function(context.clone()).await }).await;
         let made = made.map_err(|fault| Error::failed(format!("the function for instructions failed: {fault}")))?;
         Ok(Arc::clone(lock(&self.instructions).insert(made.into())))
     }
@@ -185,10 +239,8 @@ impl Executor {
                 subagent.map(|subagent| subagent.instructions.clone()).collect()
             }
         };
-        if let Some(briefing) = thread.briefing {
-            let briefing = self.records().text(briefing).await?;
-            parts.extend((!briefing.trim().is_empty()).then(|| format!("The workspace's AGENTS.md:\n\n{briefing}")));
-        }
+        let has_shell = toolbox.find(thread.agent.as_deref(), SHELL).is_some();
+        parts.extend(Briefing::load(self.records(), thread.briefing).await?.parts(agent, has_shell));
         if thread.agent.is_none() || toolbox.find(thread.agent.as_deref(), "skill").is_some() {
             parts.extend(toolbox.instructions.iter().cloned());
         }

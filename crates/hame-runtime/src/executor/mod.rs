@@ -2,7 +2,9 @@
 
 mod answer;
 mod ask;
+mod briefing;
 mod call_ids;
+mod clear;
 mod compact;
 mod conversation;
 pub(crate) mod gate;
@@ -60,6 +62,8 @@ pub struct Executor {
     instructions: Mutex<Option<Arc<str>>>,
     /// The notice that usage is estimated.
     estimating: Once,
+    /// When it was made, in milliseconds since 1970. Earlier commands ran in another sandbox.
+    began_at: u64,
 }
 
 impl Executor {
@@ -70,8 +74,27 @@ impl Executor {
         let client_rules = differing.as_ref().map(Rules::compile).transpose();
         let client_rules = client_rules.map_err(|error| Error::config(format!("the client's rules: {error}")))?;
         let (sandboxes, toolbox, conversations, ids, instructions) = Default::default();
-        let scope = Scope { agent, session, context, deps, records, client_rules, sandboxes, folder, toolbox };
-        Ok(Self { scope: Arc::new(scope), snapshots, conversations, ids, instructions, estimating: Once::new() })
+        let scope = Scope {
+            agent,
+            session,
+            context,
+            deps,
+            records,
+            client_rules,
+            shell: Default::default(),
+            sandboxes,
+            folder,
+            toolbox,
+        };
+        Ok(Self {
+            scope: Arc::new(scope),
+            snapshots,
+            conversations,
+            ids,
+            instructions,
+            estimating: Once::new(),
+            began_at: crate::records::now_millis(),
+        })
     }
 
     pub fn records(&self) -> &Arc<Records> {
@@ -168,6 +191,11 @@ impl Executor {
     /// Whether it was set up with this context and this folder.
     pub(crate) fn is_bound_to(&self, context: &Value, folder: Option<&Path>) -> bool {
         self.scope.context == *context && self.scope.folder.as_deref() == folder
+    }
+
+    /// Whether a job, or a process that a command left, may have run at any time since this was last asked.
+    pub fn jobs_ran(&self) -> bool {
+        self.scope.shell.ran_in_background()
     }
 
     /// The folder on this machine that holds the workspace's files.

@@ -11,6 +11,7 @@ use crate::agent::assembly::Assembly;
 use crate::records::Records;
 use crate::tools::context::Deps;
 use crate::workspace::sandboxes::Sandboxes;
+use crate::workspace::shell::Shell;
 use crate::{Context, Result, real};
 
 pub(crate) struct Scope {
@@ -21,6 +22,8 @@ pub(crate) struct Scope {
     pub records: Arc<Records>,
     /// On a worker, the rules of the session's client, which hold beside the agent's.
     pub client_rules: Option<Rules>,
+    /// Before `sandboxes`, so that its jobs are dropped before their sandbox is.
+    pub shell: Shell,
     pub sandboxes: Sandboxes,
     pub folder: Option<PathBuf>,
     pub(super) toolbox: tokio::sync::Mutex<Option<Arc<Toolbox>>>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use hame_core::message::ToolSpec;
-use hame_core::rules::name_glob;
+use hame_core::rules::{Facts, Subject, name_glob};
 use hame_core::{Risk, Verdict};
 use serde::Serialize;
 use serde_json::json;
@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::agent::assembly::Assembly;
 use crate::tools::read_output;
 use crate::tools::source::{IsStale, Offer};
-use crate::tools::tool::Action;
+use crate::tools::tool::{Action, SubjectArgument};
 use crate::{Context, Error, Result, Subagent, Tool, text};
 
 #[derive(Default)]
@@ -128,6 +128,13 @@ impl Toolbox {
                 }
             }
         }
+        // Whoever can start a job must be able to wait for it.
+        let place_of = |wanted| self.tools.iter().position(|tool| tool.traits.subject == wanted);
+        if let (Some(shell), Some(job)) = (place_of(SubjectArgument::Command), place_of(SubjectArgument::Input))
+            && shares[shell] != Share::Lacks
+        {
+            shares[job] = shares[shell];
+        }
         let writes =
             self.tools.iter().zip(&shares).any(|(tool, &share)| share != Share::Lacks && tool.risk > Risk::Read);
         self.shares.insert(name.clone(), shares);
@@ -180,6 +187,10 @@ impl Toolbox {
             risk: tool.risk,
             verdict: match &tool.traits.withheld {
                 Some(reason) => Verdict::deny(reason),
+                None if matches!(tool.traits.subject, SubjectArgument::Harmless | SubjectArgument::Input) => {
+                    let (tool, risk) = (tool.name().into(), tool.risk);
+                    agent.rules.judge(&Facts { tool, alias: None, risk, subject: Subject::Harmless, tainted_by: None })
+                }
                 None => agent.rules.summary(tool.name(), tool.traits.alias.as_deref(), tool.risk),
             },
             tokens: tokens(&tool.spec),

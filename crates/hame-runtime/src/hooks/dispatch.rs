@@ -40,7 +40,7 @@ impl Hooks<'_> {
         event: &str,
         asking: impl Future<Output = anyhow::Result<Flow<T>>>,
     ) -> Result<Option<T>, String> {
-        let time = hook.timeout().unwrap_or(self.0.scope.agent.limits.tool_time);
+        let time = hook.timeout().unwrap_or(self.0.scope.agent.limits.call_time());
         let reason = match guarded(time, asking).await {
             Ok(Flow::Continue) => return Ok(None),
             Ok(Flow::Replace(replacement)) => return Ok(Some(replacement)),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::now_millis;
-use crate::{PendingCall, text};
+use crate::{PendingCall, PlanStep, text};
 
 /// A guess for an image or a PDF, until the provider has counted it.
 const MEDIA_TOKENS: u64 = 1_500;
@@ -36,6 +36,12 @@ pub(crate) struct Entry {
     /// For a result, and for a subagent's task: the call behind it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<Box<CallRecord>>,
+    /// On a note to the model: it says that what commands left running before this time is gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restarted_at: Option<u64>,
+    /// On a note to the model: the folder and the network that it tells of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setting: Option<String>,
 }
 
 /// Who wrote a message that has the user's role.
@@ -54,7 +60,7 @@ pub(crate) enum Author {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct CallRecord {
-    /// The arguments that were judged, if the hooks changed them.
+    /// The arguments that were judged, if they are not as the model wrote them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arguments: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -80,6 +86,12 @@ pub(crate) struct CallRecord {
     /// Digests of the ids of a subagent's calls.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub inner_ids: Vec<u64>,
+    /// Whether `thread` holds the calls that a command made with `hame-call`, and no subagent's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub by_script: bool,
+    /// The plan that it set. Compaction carries the latest one on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Vec<PlanStep>>,
 }
 
 /// A verdict and what it rested on, so that a replay can judge the call again.
@@ -131,13 +143,28 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 impl Entry {
     pub fn new(message: Message) -> Self {
-        let (micros, author, pinned, model, nano_usd, call) = Default::default();
-        Self { message: Arc::new(message), at: now_millis(), micros, author, pinned, model, nano_usd, call }
+        Self {
+            message: Arc::new(message),
+            at: now_millis(),
+            micros: 0,
+            author: Author::User,
+            pinned: false,
+            model: None,
+            nano_usd: 0,
+            call: None,
+            restarted_at: None,
+            setting: None,
+        }
     }
 
     /// What hame says to the model in the user's place.
     pub fn aside(text: impl Into<String>) -> Self {
         Self { author: Author::Harness, ..Self::new(Message::User(text.into())) }
+    }
+
+    /// Whether it is a person's prompt, or a subagent's task.
+    pub fn is_prompt(&self) -> bool {
+        self.author == Author::User && !matches!(*self.message, Message::Assistant(_) | Message::Tool(_))
     }
 
     pub fn seconds(&self) -> f64 {

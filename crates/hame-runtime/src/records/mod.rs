@@ -112,6 +112,11 @@ impl Records {
         self.put_entry(Entry::aside(text))
     }
 
+    /// The same, for a note that says that the sandbox's processes are gone.
+    pub fn put_restart_note(&self, text: &str) -> Text {
+        self.put_entry(Entry { restarted_at: Some(now_millis()), ..Entry::aside(text) })
+    }
+
     fn remember(&self, record: Ref, entry: Arc<Entry>) {
         let entries = &mut lock(&self.inner).entries;
         if entries.len() >= CACHED {

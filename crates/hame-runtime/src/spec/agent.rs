@@ -24,6 +24,10 @@ pub struct AgentSpec {
     pub(crate) api_key_env: Option<String>,
     /// The system prompt.
     pub(crate) instructions: String,
+    /// With a sandbox, tell the model its folder, system, date, network and time limits.
+    pub(crate) briefing: bool,
+    /// Give the model the AGENTS.md files that apply.
+    pub(crate) agents_md: bool,
     /// Sent only when set.
     #[schemars(range(min = 0))]
     pub(crate) temperature: Option<f64>,
@@ -47,6 +51,8 @@ impl Default for AgentSpec {
             base_url: None,
             api_key_env: None,
             instructions: String::new(),
+            briefing: true,
+            agents_md: true,
             temperature: None,
             reasoning_effort: None,
             output_schema: None,

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Seconds;
 
+const TOOL_TIME: Duration = Duration::from_secs(120);
+const LONGEST_COMMAND: Duration = Duration::from_secs(1_800);
+
 /// Where a turn stops. Steps, tokens, cost and time count one turn, subagents included.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -27,10 +30,8 @@ pub struct Limits {
     /// Compact before a request would pass this. Default: when the provider refuses one.
     #[schemars(range(min = 1))]
     context_tokens: Option<u64>,
-    /// How long a tool, hook or MCP call may take.
-    #[serde(rename = "tool_seconds", with = "super::seconds")]
-    #[schemars(with = "Seconds")]
-    pub(crate) tool_time: Duration,
+    /// How long a tool, hook or MCP call may take. Default: 120, and the model may give a command up to 1,800.
+    tool_seconds: Option<Seconds>,
     /// What the model sees of one result: its head and its tail.
     #[schemars(range(min = 1))]
     pub(crate) tool_output_bytes: usize,
@@ -44,7 +45,7 @@ impl Default for Limits {
             cost_usd: None,
             seconds: None,
             context_tokens: None,
-            tool_time: Duration::from_secs(120),
+            tool_seconds: None,
             tool_output_bytes: 30_000,
         }
     }
@@ -86,9 +87,10 @@ impl Limits {
         self
     }
 
-    /// How long a tool or hook may take, unless it sets its own timeout.
+    /// How long a tool or hook may take, unless it sets its own timeout. Without this, the model may give a
+    /// command up to 1,800 seconds.
     pub fn tool_time(mut self, time: Duration) -> Self {
-        self.tool_time = time;
+        self.tool_seconds = Some(Seconds(time));
         self
     }
 
@@ -96,6 +98,16 @@ impl Limits {
     pub fn tool_output_bytes(mut self, bytes: usize) -> Self {
         self.tool_output_bytes = bytes;
         self
+    }
+
+    /// How long a tool or a hook gets if nothing else says.
+    pub(crate) fn call_time(&self) -> Duration {
+        self.tool_seconds.map_or(TOOL_TIME, |Seconds(time)| time)
+    }
+
+    /// The most time that the model can ask for a command.
+    pub(crate) fn longest_command(&self) -> Duration {
+        self.tool_seconds.map_or(LONGEST_COMMAND, |Seconds(time)| time)
     }
 
     pub(crate) fn plan(&self, workspace: bool) -> Plan {

@@ -38,6 +38,7 @@ impl From<CommandTool> for Tool {
         tool.timeout = command.seconds.map(|Seconds(time)| time);
         tool.traits.source = if on_host { "command on the host" } else { "command" }.into();
         tool.traits.times_itself = true;
+        tool.traits.open_world = !command.grants.network.is_empty();
         tool.traits.definition = definition;
         tool.traits.demands = demands;
         tool.traits.command = Some(Arc::new(command));

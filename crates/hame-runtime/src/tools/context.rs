@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use crate::event::Events;
 use crate::executor::Scope;
-use crate::{Event, Result};
+use crate::workspace::shell::{ScriptGate, Shell};
+use crate::{Event, Limits, Result};
 
 /// Where a tool, hook or policy is running. It is cheap to clone.
 #[derive(Clone)]
@@ -27,6 +28,8 @@ pub(crate) struct CallScope {
     pub timeout: Duration,
     /// The conversation in which the call was made.
     pub transcript: Transcript,
+    /// For a call of the shell: where its scripts' calls go.
+    script_gate: Option<Arc<dyn ScriptGate>>,
 }
 
 impl Context {
@@ -73,14 +76,41 @@ impl Context {
     }
 
     pub(crate) fn for_call(mut self, id: &str, timeout: Option<Duration>, transcript: Transcript) -> Self {
-        let timeout = timeout.unwrap_or(self.scope.agent.limits.tool_time);
-        self.call = Some(Arc::new(CallScope { id: id.into(), timeout, transcript }));
+        let timeout = timeout.unwrap_or(self.scope.agent.limits.call_time());
+        self.call = Some(Arc::new(CallScope { id: id.into(), timeout, transcript, script_gate: None }));
         self
+    }
+
+    /// Lets the commands of a call that has just been set call tools through `gate`.
+    pub(crate) fn with_script_gate(mut self, gate: Arc<dyn ScriptGate>) -> Self {
+        if let Some(call) = self.call.as_mut().and_then(Arc::get_mut) {
+            call.script_gate = Some(gate);
+        }
+        self
+    }
+
+    pub(crate) fn script_gate(&self) -> Option<&dyn ScriptGate> {
+        self.call.as_ref()?.script_gate.as_deref()
+    }
+
+    #[cfg_attr(not(feature = "sandbox"), allow(dead_code))]
+    pub(crate) fn shell(&self) -> &Shell {
+        &self.scope.shell
+    }
+
+    #[cfg_attr(not(feature = "sandbox"), allow(dead_code))]
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.scope.agent.limits
+    }
+
+    /// Redacts text that comes in pieces. What may be the start of a secret stays in `held` until the next.
+    pub(crate) fn redact_piece(&self, held: &mut String, piece: &str) -> String {
+        self.redact(&self.scope.agent.secrets.redact_piece(held, piece))
     }
 
     /// How long the call may take; outside of one, the agent's limit for tools and hooks.
     pub(crate) fn timeout(&self) -> Duration {
-        self.call.as_ref().map_or(self.scope.agent.limits.tool_time, |call| call.timeout)
+        self.call.as_ref().map_or(self.scope.agent.limits.call_time(), |call| call.timeout)
     }
 
     pub(crate) fn redact(&self, text: &str) -> String {

@@ -26,6 +26,12 @@ pub struct Output {
     pub(crate) unlocks: Vec<String>,
     /// It is never cut, and compaction keeps it word for word.
     pub(crate) pinned: bool,
+    /// The call waited for something that is still at work, so to repeat it is not to circle.
+    pub(crate) is_waiting: bool,
+    /// For a job's output, the shell line that made it.
+    pub(crate) shell_line: Option<String>,
+    /// The plan that the call set.
+    pub(crate) plan: Option<Vec<crate::PlanStep>>,
 }
 
 impl Output {

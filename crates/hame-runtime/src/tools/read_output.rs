@@ -1,4 +1,4 @@
-//! `read_output`: pages through a result that was cut.
+//! `read_output`: pages through a result that was cut or cleared.
 
 use anyhow::{Context as _, ensure};
 use hame_core::Risk;
@@ -17,13 +17,13 @@ pub(super) fn tool() -> Tool {
     let parameters = json!({
         "type": "object",
         "properties": {
-            "call": { "type": "string", "description": "The id of the call whose result was cut." },
+            "call": { "type": "string" },
             "offset": { "type": "integer", "minimum": 0, "description": "The byte to start at." },
         },
         "required": ["call"],
     });
-    let mut tool = Tool::with_schema(NAME, "Read more of a result that was cut.", parameters, read).risk(Risk::Read);
-    (tool.traits.source, tool.traits.deferred) = ("built-in".into(), true);
+    let mut tool = Tool::with_schema(NAME, "Read a result that was cut or cleared.", parameters, read).risk(Risk::Read);
+    tool.traits.source = "built-in".into();
     tool
 }
 

@@ -15,6 +15,9 @@ use serde_json::Value;
 use crate::tools::schema::{self, Schema};
 use crate::{Context, IntoOutput, Output};
 
+/// The name of the tool that runs shell lines.
+pub(crate) const SHELL: &str = "bash";
+
 pub(crate) type Handler = dyn Fn(Context, Value) -> BoxFuture<'static, anyhow::Result<Output>> + Send + Sync;
 /// Shows a person what a call would do, such as the diff of an edit.
 pub(crate) type Preview = dyn Fn(Context, Value) -> BoxFuture<'static, Option<String>> + Send + Sync;
@@ -52,6 +55,8 @@ pub(crate) struct ToolTraits {
     pub withheld: Option<String>,
     /// It keeps to [`Context::timeout`] by itself, so as to return what it has by then.
     pub times_itself: bool,
+    /// It says that it reaches what lies outside the sandbox, so no script may call it.
+    pub open_world: bool,
     pub preview: Option<Arc<Preview>>,
     /// What runs, beyond the spec. An approval does not outlast a change to it.
     pub definition: String,
@@ -75,7 +80,7 @@ pub(crate) struct Demands {
     pub optional_secrets: Vec<String>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 #[cfg_attr(not(feature = "sandbox"), allow(dead_code))]
 pub(crate) enum SubjectArgument {
     #[default]
@@ -84,6 +89,10 @@ pub(crate) enum SubjectArgument {
     Command,
     /// `path` is a path in the sandbox, and the workspace's root if it is absent.
     Path,
+    /// `input` is judged as a line of [`SHELL`]. Without it, the call is harmless.
+    Input,
+    /// There is none, and a call can do no harm.
+    Harmless,
 }
 
 impl Tool {
@@ -151,6 +160,11 @@ impl Tool {
 
     pub(crate) fn name(&self) -> &str {
         &self.spec.name
+    }
+
+    /// Whether a command runs, or is attended, during its calls.
+    pub(crate) fn runs_shell(&self) -> bool {
+        matches!(self.traits.subject, SubjectArgument::Command | SubjectArgument::Input)
     }
 
     /// Compiled on first use, since most of a large harness's tools are never called.

@@ -2,4 +2,7 @@
 
 pub(crate) mod program;
 pub(crate) mod sandboxes;
+#[cfg_attr(not(feature = "sandbox"), allow(dead_code, unused_imports))]
+pub(crate) mod shell;
 pub(crate) mod snapshots;
+mod terminal;

@@ -1,16 +1,20 @@
 //! Runs a command for a tool or a hook, in the sandbox or on the host, and keeps a bounded amount of its output.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::pin::pin;
+use std::time::{Duration, Instant};
 
 use hame_core::size;
-use hame_sandbox::{Command, Grants, Stream};
+use hame_sandbox::{Command, Ending, Grants, Stream};
 
-use crate::Context;
 use crate::tools::tool::Demands;
+use crate::workspace::terminal::render;
+use crate::{Context, Output};
 
 /// How much of the end is kept of output that passes the limit.
 const TAIL: usize = 1 << 20;
+/// A timer that fires this late shows that hame itself was suspended.
+const LATE: Duration = Duration::from_millis(250);
 
 /// A command, and where it runs.
 #[derive(Clone, Debug)]
@@ -76,22 +80,38 @@ impl Program {
         };
         let sandboxes = &context.scope.sandboxes;
         let ending = match &self.place {
-            Place::Sandbox => tokio::time::timeout(time, context.workspace().await?.exec(command, &mut sink)).await,
+            Place::Sandbox => within(time, context.workspace().await?.exec(command, &mut sink)).await,
             Place::OwnSandbox(grants) => {
-                tokio::time::timeout(time, sandboxes.granted(context, grants).await?.exec(command, &mut sink)).await
+                within(time, sandboxes.granted(context, grants).await?.exec(command, &mut sink)).await
             }
             Place::Host(folder) => {
                 let mut env: Vec<_> = std::env::vars_os().collect();
                 env.extend(context.scope.folder().map(|workspace| ("HAME_WORKSPACE".into(), workspace.into())));
-                tokio::time::timeout(time, hame_sandbox::host::exec(command, folder, env, &mut sink)).await
+                within(time, hame_sandbox::host::exec(command, folder, env, &mut sink)).await
             }
         };
-        let (code, facts) = ending.ok().transpose()?.map_or((None, Vec::new()), |end| (Some(end.code), end.facts));
-        Ok(Finished { output: both.into_text(), stdout: stdout.into_text(), code, facts, time })
+        Ok(Finished { stdout: stdout.take_text(), ..Finished::new(both.take_text(), ending.transpose()?, time) })
+    }
+}
+
+/// Gives a command its time. One that ended while hame was suspended keeps its result.
+pub(super) async fn within<T>(time: Duration, command: impl Future<Output = T>) -> Option<T> {
+    let began = Instant::now();
+    let mut command = pin!(command);
+    match tokio::time::timeout(time, &mut command).await {
+        Ok(ended) => Some(ended),
+        Err(_) if began.elapsed() > time.saturating_add(LATE) => tokio::time::timeout(LATE * 4, command).await.ok(),
+        Err(_) => None,
     }
 }
 
 impl Finished {
+    /// With no `ending`, the command ran out of its `time`.
+    pub(super) fn new(output: String, ending: Option<Ending>, time: Duration) -> Self {
+        let code = ending.as_ref().map(|ending| ending.code);
+        Self { output, stdout: String::new(), code, facts: ending.unwrap_or_default().facts, time }
+    }
+
     /// The output, then a line for each thing that the model could not tell from it.
     pub fn report(self) -> String {
         let ending = match self.code {
@@ -99,7 +119,7 @@ impl Finished {
             Some(code) => Some(format!("exit code {code}")),
             None => Some(format!("timed out after {} seconds", self.time.as_secs_f64())),
         };
-        let mut report = self.output;
+        let mut report = render(&self.output).into_owned();
         for line in self.facts.into_iter().chain(ending) {
             if !report.is_empty() && !report.ends_with('\n') {
                 report.push('\n');
@@ -110,22 +130,35 @@ impl Finished {
     }
 
     /// The result for the model. Only running out of time is the tool's failure.
-    pub fn into_result(self) -> crate::Output {
-        if self.code.is_some() { crate::Output::text(self.report()) } else { crate::Output::error(self.report()) }
+    pub fn into_result(self) -> Output {
+        match self.code {
+            Some(code) => Output::text(self.report()).exited(code),
+            None => Output::error(self.report()),
+        }
     }
 }
 
-/// The head and the tail of a stream, within what the record keeps of one result.
-#[derive(Default)]
+/// The head and the tail of a stream. By default they fit in what the record keeps of one result.
 pub(crate) struct Capture {
+    limit: usize,
     head: Vec<u8>,
     tail: Vec<u8>,
     dropped: u64,
 }
 
+impl Default for Capture {
+    fn default() -> Self {
+        Self::new(size::RESULT)
+    }
+}
+
 impl Capture {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, head: Vec::new(), tail: Vec::new(), dropped: 0 }
+    }
+
     pub fn push(&mut self, bytes: &[u8]) {
-        let room = (size::RESULT - 3 * TAIL).saturating_sub(self.head.len());
+        let room = self.limit.saturating_sub(3 * TAIL + self.head.len());
         let (head, tail) = bytes.split_at(room.min(bytes.len()));
         self.head.extend_from_slice(head);
         self.tail.extend_from_slice(tail);
@@ -135,11 +168,28 @@ impl Capture {
     }
 
     pub fn into_text(mut self) -> String {
-        if self.dropped > 0 {
-            let limit = size::describe(size::RESULT);
-            self.head.extend(format!("\n[{} bytes dropped: a result keeps at most {limit}]\n", self.dropped).bytes());
+        self.take_text()
+    }
+
+    /// Empties it.
+    pub fn take_text(&mut self) -> String {
+        let Self { limit, mut head, mut tail, dropped } = std::mem::replace(self, Self::new(self.limit));
+        if dropped > 0 {
+            head.extend(
+                format!("\n[{dropped} bytes dropped: a result keeps at most {}]\n", size::describe(limit)).bytes(),
+            );
         }
-        self.head.append(&mut self.tail);
-        String::from_utf8(self.head).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+        head.append(&mut tail);
+        String::from_utf8(head).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+    }
+
+    /// The same, but keeps the start of a character whose other bytes are still to come.
+    pub fn take_whole_characters(&mut self) -> String {
+        let end = if self.tail.is_empty() { &mut self.head } else { &mut self.tail };
+        let unfinished = end.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        let kept = end.split_off(end.len() - unfinished);
+        let text = self.take_text();
+        self.head = kept;
+        text
     }
 }

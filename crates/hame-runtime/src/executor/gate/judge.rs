@@ -7,9 +7,10 @@ use hame_core::rules::{Facts, Subject};
 use serde_json::{Value, json};
 
 use super::Stopped;
+use super::arguments::{as_shell_call, input_of};
 use crate::hooks::guarded;
 use crate::records::Judgement;
-use crate::tools::tool::SubjectArgument;
+use crate::tools::tool::{SHELL, SubjectArgument};
 use crate::{Context, Result, Tool, ToolCall};
 
 pub(super) async fn judge(
@@ -19,7 +20,10 @@ pub(super) async fn judge(
     tainted_by: Option<String>,
 ) -> Result<Result<Judgement, Stopped>> {
     let argument = |name| call.arguments[name].as_str();
+    let input = input_of(tool.traits.subject, call);
     let subject = match tool.traits.subject {
+        SubjectArgument::Harmless => Subject::Harmless,
+        SubjectArgument::Input => input.map_or(Subject::Harmless, |input| Subject::Command(input.into())),
         SubjectArgument::None => Subject::None,
         SubjectArgument::Command => Subject::Command(argument("command").unwrap_or_default().into()),
         SubjectArgument::Path => {
@@ -33,7 +37,8 @@ pub(super) async fn judge(
         }
     };
     let alias = tool.traits.alias.clone();
-    let mut facts = Facts { tool: call.tool.clone(), alias, risk: tool.risk, subject, tainted_by };
+    let judged_as = if input.is_some() { SHELL } else { &call.tool };
+    let mut facts = Facts { tool: judged_as.into(), alias, risk: tool.risk, subject, tainted_by };
     let mut verdict = verdict(context, &facts, call).await;
 
     let secrets = &context.scope.agent.secrets;
@@ -46,8 +51,19 @@ pub(super) async fn judge(
     Ok(Ok(Judgement { facts, verdict }))
 }
 
-/// The strictest of what the rules and the policies say.
+/// The strictest of what the rules and the policies say. A job's input must pass as a shell line, and as a call of `job`.
 pub(crate) async fn verdict(context: &Context, facts: &Facts, call: &ToolCall) -> Verdict {
+    match &facts.subject {
+        Subject::Command(line) if facts.tool != call.tool => {
+            let own = Facts { tool: call.tool.clone(), subject: Subject::Harmless, ..facts.clone() };
+            let as_line = verdict_on(context, facts, &as_shell_call(call, line)).await;
+            as_line.strictest(verdict_on(context, &own, call).await)
+        }
+        _ => verdict_on(context, facts, call).await,
+    }
+}
+
+async fn verdict_on(context: &Context, facts: &Facts, call: &ToolCall) -> Verdict {
     let agent = &context.scope.agent;
     let mut verdict = agent.rules.judge(facts);
     if let Some(client) = &context.scope.client_rules {
@@ -57,7 +73,7 @@ pub(crate) async fn verdict(context: &Context, facts: &Facts, call: &ToolCall) -
         if matches!(verdict, Verdict::Deny(_)) {
             break;
         }
-        let judged = guarded(agent.limits.tool_time, async { Ok(policy(context.clone(), call.clone()).await) }).await;
+        let judged = guarded(agent.limits.call_time(), async { Ok(policy(context.clone(), call.clone()).await) }).await;
         verdict =
             verdict.strictest(judged.unwrap_or_else(|fault| Verdict::deny(format!("the policy failed: {fault}"))));
     }

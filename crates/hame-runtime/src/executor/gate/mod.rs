@@ -1,33 +1,34 @@
 //! The one gate. Every call of every kind of tool takes this path, and nothing else can run a tool:
 //!
-//! known tool → `pre_tool_call` → schema → rules and policies → approval → `around_tool_call` → run, with a timeout
+//! known tool → conversion → `pre_tool_call` → schema → rules and policies → approval → `around_tool_call` → run, with a timeout
 //! → redact → `post_tool_call` → redact → record in full → cut for the model.
 
+mod arguments;
 mod judge;
 mod result;
 mod run;
+mod script;
 
 use std::sync::Arc;
 
 use hame_core::machine::{CallRef, CallWork, Outcome, ThreadView};
 use hame_core::message::{Call, Message};
-use hame_core::{Ref, Verdict, nearest, size};
+use hame_core::{Ref, Verdict, nearest};
 use serde_json::Value;
 
 pub(crate) use judge::verdict;
 pub use run::Next;
 
 use crate::executor::{Toolbox, arguments_of};
-use crate::hooks::Hooks;
 use crate::records::{CallRecord, Entry, Judgement, Request, now_millis};
 use crate::tools::tool::Action;
 use crate::{Context, Output, PendingCall, Result, Tool, ToolCall, text};
+use arguments::final_call;
 use result::Passage;
+use script::Script;
 
 const NAMES_LISTED: usize = 30;
 const LONGEST_PREVIEW: usize = 200_000;
-/// Arguments are stored inside other records, and the JSON reader refuses what nests 128 deep.
-const DEEPEST_ARGUMENTS: usize = 100;
 
 /// Why a call goes no further.
 enum Stopped {
@@ -44,16 +45,32 @@ struct Allowed {
 
 /// Takes one call through the gate. An error that is not the store's means that the tool has not started.
 pub(crate) async fn pass(context: Context, work: CallWork) -> Result<Outcome> {
+    pass_for(context, work, None).await
+}
+
+/// The same, for the model or else for a command's `script`, which can ask nobody.
+async fn pass_for(context: Context, work: CallWork, script: Option<&Script>) -> Result<Outcome> {
     let scope = Arc::clone(&context.scope);
     let proposed = scope.records.call(work.call).await?;
     let toolbox = scope.toolbox(&context).await?;
     let mut passage = Passage::new(&proposed);
     let tool = match known_tool(&toolbox, context.subagent(), &proposed) {
-        Ok(tool) if tool.risk > work.risk => return Ok(Outcome::Riskier(tool.risk)),
         Ok(tool) => tool,
         Err(stopped) => return Ok(passage.stopped(&context, stopped)),
     };
-    let context = context.for_call(&proposed.id, tool.timeout, work.thread.transcript.clone());
+    if let Some(script) = script
+        && let Some(refusal) = Box::pin(script.refusal(&context, &toolbox, tool)).await?
+    {
+        return Ok(passage.stopped(&context, refusal));
+    }
+    if tool.risk > work.risk {
+        return Ok(Outcome::Riskier(tool.risk));
+    }
+    let mut context = context.for_call(&proposed.id, tool.timeout, work.thread.transcript.clone());
+    let own_script = (tool.runs_shell() && scope.agent.offers_hame_call()).then(|| Arc::new(Script::new(&work)));
+    if let Some(own_script) = own_script.clone() {
+        context = context.with_script_gate(own_script);
+    }
 
     let shown: Option<Request> = match work.approval {
         Some(approval) => Some(scope.records.get(approval.request).await?),
@@ -70,6 +87,11 @@ pub(crate) async fn pass(context: Context, work: CallWork) -> Result<Outcome> {
     };
     let mut stored = call.arguments.clone();
     scope.agent.secrets.scrub_json(&mut stored);
+    if script.is_some()
+        && let Some(refusal) = script::refusal_of_call(&context, &call, &judgement.verdict)
+    {
+        return Ok(passage.stopped(&context, refusal));
+    }
     if let Verdict::Ask(_) = judgement.verdict {
         if stored != call.arguments {
             let problem = "it needs approval, and its arguments hold a secret, which cannot be shown or stored";
@@ -80,13 +102,14 @@ pub(crate) async fn pass(context: Context, work: CallWork) -> Result<Outcome> {
             return Ok(Box::pin(park(&context, tool, stored, judgement, digest)).await);
         }
     }
-    passage.record.arguments =
-        (!scope.agent.harness.hooks.is_empty() && stored != arguments_of(&proposed)).then_some(stored);
+    passage.record.arguments = (stored != arguments_of(&proposed)).then_some(stored);
     passage.record.judgement = Some(judgement.clone());
     match (judgement.verdict, &tool.action) {
         (Verdict::Allow(_) | Verdict::Ask(_), Action::Delegate) => Ok(delegate(&context, &call, passage, work.thread)),
         (Verdict::Allow(_) | Verdict::Ask(_), Action::Run(_)) => {
             let ran = run::run(&context, Allowed { call: call.clone(), tool: tool.clone() }).await;
+            passage.record.thread = own_script.and_then(|script| script.transcript());
+            passage.record.by_script = passage.record.thread.is_some();
             Ok(passage.finish(&context, tool.traits.alias.as_deref(), &call, ran).await)
         }
         (verdict, _) => Ok(passage.stopped(&context, Stopped::Blocked(verdict.reason().into()))),
@@ -110,60 +133,6 @@ fn known_tool<'a>(toolbox: &'a Toolbox, subagent: Option<&str>, call: &Call) -> 
     };
     let name = text::clip(&call.tool, 200);
     Err(Stopped::Blocked(format!("there is no tool named {name:?}.{}{list}", hint.unwrap_or_default())))
-}
-
-/// The call with the arguments that will be judged: those that were shown, or else the model's after the hooks.
-async fn final_call(
-    context: &Context,
-    tool: &Tool,
-    proposed: &Call,
-    shown: Option<&Request>,
-) -> Result<ToolCall, Stopped> {
-    let arguments = shown.map_or_else(|| parse(&proposed.arguments), |shown| Ok(shown.pending.arguments.clone()))?;
-    let mut call = ToolCall { id: proposed.id.clone(), tool: proposed.tool.clone(), arguments, risk: tool.risk };
-    if shown.is_none() {
-        Hooks(context).pre_tool_call(&mut call).await.map_err(Stopped::Blocked)?;
-    }
-    if nests_deeper(&call.arguments, DEEPEST_ARGUMENTS) {
-        let problem = format!("the arguments nest deeper than the limit of {DEEPEST_ARGUMENTS}. Nothing ran.");
-        return Err(Stopped::Invalid(problem));
-    }
-    let unusable =
-        |why| Stopped::Blocked(format!("its arguments cannot be checked, since its schema is invalid: {why}"));
-    let schema = tool.schema().map_err(unusable)?;
-    if schema.misfit(&call.arguments).is_none() {
-        return Ok(call);
-    }
-    // Models often write null for an argument that they mean to leave out.
-    if let Value::Object(fields) = &mut call.arguments {
-        let required = tool.spec.parameters["required"].as_array();
-        fields.retain(|name, value| !value.is_null() || required.is_some_and(|all| all.iter().any(|it| it == name)));
-    }
-    match schema.misfit(&call.arguments) {
-        Some(misfit) => Err(Stopped::Invalid(format!("invalid arguments for {}: {misfit}", call.tool))),
-        None => Ok(call),
-    }
-}
-
-fn parse(arguments: &str) -> Result<Value, Stopped> {
-    let problem = match arguments.trim() {
-        "" | "null" => return Ok(Value::Object(Default::default())),
-        long if long.len() > size::ARGUMENTS => format!("are over the limit of {}", size::describe(size::ARGUMENTS)),
-        written => match serde_json::from_str(written) {
-            Ok(arguments @ Value::Object(_)) => return Ok(arguments),
-            Ok(_) => "must be a JSON object".into(),
-            Err(error) => format!("are not valid JSON: {error}"),
-        },
-    };
-    Err(Stopped::Invalid(format!("the arguments {problem}. Nothing ran.")))
-}
-
-fn nests_deeper(value: &Value, levels: usize) -> bool {
-    match value {
-        Value::Array(items) => levels == 0 || items.iter().any(|item| nests_deeper(item, levels - 1)),
-        Value::Object(fields) => levels == 0 || fields.values().any(|field| nests_deeper(field, levels - 1)),
-        _ => false,
-    }
 }
 
 async fn park(context: &Context, tool: &Tool, arguments: Value, judgement: Judgement, digest: String) -> Outcome {

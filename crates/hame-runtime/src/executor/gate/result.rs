@@ -7,6 +7,7 @@ use hame_core::message::{Call, CallStatus, Message, ToolResult};
 use hame_core::size;
 
 use super::Stopped;
+use super::arguments::as_shell_call;
 use crate::executor::arguments_of;
 use crate::hooks::Hooks;
 use crate::records::{CallRecord, Entry};
@@ -65,12 +66,23 @@ impl Passage {
         ran: Result<Output, String>,
     ) -> Outcome {
         let agent = &context.scope.agent;
-        let untrusted =
-            context.scope.rules().any(|rules| rules.is_untrusted(&call.tool, alias)).then(|| call.tool.clone());
+        // What holds for the output of `bash` holds for a job's.
+        let line = ran.as_ref().ok().and_then(|output| output.shell_line.as_deref());
+        let as_shell = line.map(|line| as_shell_call(call, line));
+        let alias = as_shell.as_ref().map(|shell| shell.tool.as_str()).or(alias);
+        let is_untrusted = context.scope.rules().any(|rules| rules.is_untrusted(&call.tool, alias));
+        let untrusted = is_untrusted.then(|| call.tool.clone());
         let passed = match ran {
             Ok(mut output) => {
                 agent.secrets.scrub(&mut output.text);
-                match Hooks(context).post_tool_call(call, &mut output).await {
+                let mut hooked = Ok(());
+                if let Some(as_shell) = &as_shell {
+                    hooked = Hooks(context).post_tool_call(as_shell, &mut output).await;
+                }
+                if hooked.is_ok() {
+                    hooked = Hooks(context).post_tool_call(call, &mut output).await;
+                }
+                match hooked {
                     Ok(()) => Ok(output),
                     Err(reason) => Err(format!("the tool ran, but its result is withheld, because {reason}")),
                 }
@@ -87,7 +99,8 @@ impl Passage {
 
     fn store(mut self, context: &Context, status: CallStatus, output: Output, untrusted: Option<String>) -> Outcome {
         let records = &context.scope.records;
-        let Output { text: mut whole, mut images, unlocks, pinned, exit_code, edit, .. } = output;
+        let Output { text: mut whole, mut images, unlocks, pinned, exit_code, edit, is_waiting, plan, .. } = output;
+        self.record.plan = plan;
         self.record.exit_code = exit_code;
         self.record.edit = edit.map(|edit| {
             let old = edit.old.map(|old| context.redact(&old));
@@ -107,7 +120,9 @@ impl Passage {
             whole += &format!("\n[{dropped} of its images left out: a result holds {MOST_IMAGES}, of {each} each]");
         }
         let pictured = images.iter().map(|image| image.base64.as_str());
-        let digest = self.digest ^ crate::digest(&[whole.as_str()].into_iter().chain(pictured).collect::<Vec<_>>());
+        // A call's id is unique, so with it in the digest a wait never counts as a repeat.
+        let parts = [whole.as_str()].into_iter().chain(pictured).chain(is_waiting.then_some(self.call.as_str()));
+        let digest = self.digest ^ crate::digest(&parts.collect::<Vec<_>>());
 
         self.record.unlocks = unlocks;
         let limit =

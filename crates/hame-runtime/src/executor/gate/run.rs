@@ -81,7 +81,7 @@ impl Chain {
     /// Ends once the hooks have used up their time. The tool's own does not count.
     async fn hooks_time_out(&self) -> Duration {
         let (agent, began) = (&self.context.scope.agent, Instant::now());
-        let times = agent.harness.hooks.iter().map(|hook| hook.timeout().unwrap_or(agent.limits.tool_time));
+        let times = agent.harness.hooks.iter().map(|hook| hook.timeout().unwrap_or(agent.limits.call_time()));
         let allowed = times.max().unwrap_or_default();
         loop {
             let left = match &*lock(&self.state) {

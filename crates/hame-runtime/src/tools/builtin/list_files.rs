@@ -20,7 +20,7 @@ struct Arguments {
 pub(super) fn tool() -> Tool {
     let description = "List the files under a folder, at any depth, except what .gitignore lists.";
     let properties = json!({
-        "path": { "type": "string", "description": "Default: the workspace's root." },
+        "path": { "type": "string" },
         "glob": { "type": "string", "description": "Such as *.rs or src/**/test_*.py." },
     });
     super::define("list_files", description, Risk::Read, properties, &[], run)

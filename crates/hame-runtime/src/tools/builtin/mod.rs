@@ -5,8 +5,12 @@ mod edit_file;
 mod encoding;
 mod files;
 mod grep;
+mod job;
+mod line_search;
 mod list_files;
+mod look_alike;
 mod near_miss;
+mod plan;
 mod read_file;
 mod text_file;
 mod walk;
@@ -22,12 +26,15 @@ use crate::{Context, IntoOutput, Tool};
 
 /// The tools that this sandbox offers.
 pub(super) fn offered(sandbox: &Traits) -> Vec<Tool> {
-    let files = || [read_file::tool(), write_file::tool(), edit_file::tool(), grep::tool(), list_files::tool()];
-    match sandbox.access {
-        Access::Full => [bash::tool()].into_iter().chain(files()).collect(),
-        Access::Files => files().into(),
-        _ => Vec::new(),
+    let mut tools = Vec::new();
+    if sandbox.access == Access::Full {
+        tools.extend([bash::tool(), job::tool()]);
     }
+    if sandbox.access != Access::None {
+        tools.extend([read_file::tool(), write_file::tool(), edit_file::tool(), grep::tool(), list_files::tool()]);
+        tools.push(plan::tool());
+    }
+    tools
 }
 
 /// A built-in tool whose rules judge its `path`. The schemas are written out because every request pays for them.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::look_alike;
 use crate::text::clip;
 
 const SHOWN_LINES: usize = 40;
@@ -16,12 +17,11 @@ pub(super) fn advice(text: &str, old: &str, new: &str) -> String {
     if without_line_numbers(old).is_some_and(|bare| text.contains(&bare)) {
         return "Leave out the line numbers and tabs that read_file adds".into();
     }
+    if let Some((range, difference)) = look_alike::find(text, old) {
+        return format!("This looks the same, but {difference}. Copy it from here:\n{}", excerpt(text, range));
+    }
     if let Some(range) = apart_from_spaces(text, old) {
-        // The whole of a line shows its indentation, but the whole of a minified file would hide the match.
-        let line_start = text[..range.start].rfind('\n').map_or(0, |at| at + 1);
-        let start = if range.start - line_start < SHOWN_LINE_BYTES / 4 { line_start } else { range.start };
-        let shown = numbered(text[start..range.end].lines(), text[..start].matches('\n').count());
-        return format!("This differs from it only in white space:\n{shown}");
+        return format!("This differs from it only in white space:\n{}", excerpt(text, range));
     }
     let done = if new.trim().len() > 10 && text.contains(new) { "The file already holds new_string. " } else { "" };
     match by_shared_lines(text, old).or_else(|| by_likeness(text, old)) {
@@ -31,6 +31,13 @@ pub(super) fn advice(text: &str, old: &str, new: &str) -> String {
         }
         None => format!("{done}Nothing in the file is like it; read the file again"),
     }
+}
+
+fn excerpt(text: &str, range: Range<usize>) -> String {
+    // The whole of a line shows its indentation, but the whole of a minified file would hide the match.
+    let line_start = text[..range.start].rfind('\n').map_or(0, |at| at + 1);
+    let start = if range.start - line_start < SHOWN_LINE_BYTES / 4 { line_start } else { range.start };
+    numbered(text[start..range.end].lines(), text[..start].matches('\n').count())
 }
 
 fn numbered<'a>(lines: impl Iterator<Item = &'a str>, skipped: usize) -> String {

@@ -46,6 +46,10 @@ async fn run(context: Context, Arguments { path, offset, limit }: Arguments) -> 
         let image = Image::new(media_type, BASE64_STANDARD.encode(bytes));
         return Ok(Output::text(format!("{path}: {media_type}, {length}")).image(image));
     }
+    // Many PDFs hold no NUL, and would pass for text.
+    if bytes.starts_with(b"%PDF-") {
+        return Ok(Output::text(format!("{path} is a PDF of {length}; get its text with a program such as pdftotext")));
+    }
     let Some(file) = TextFile::decode(bytes) else {
         return Ok(Output::text(format!("{path} is a binary file of {length}, and has no text to show")));
     };
@@ -53,7 +57,7 @@ async fn run(context: Context, Arguments { path, offset, limit }: Arguments) -> 
     let limit = limit.map_or(usize::MAX, |lines| lines as usize);
     let room = context.scope.agent.limits.tool_output_bytes.saturating_sub(FOOTER);
     // Numbers and pages would break up a secret of several lines, and the gate would then not know it.
-    let mut page = page(&context.scope.agent.secrets.redact(&file.text), first, limit, room)?;
+    let mut page = page(&context.redact(&file.text), first, limit, room)?;
     if is_cut {
         page += &format!("\n[only the file's first {} can be read this way]", size::describe(MAX_FILE));
     }

@@ -1,6 +1,6 @@
 //! Goes through a folder's files as git would see them, nearest first, without following links.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,6 +18,8 @@ use crate::Context;
 
 const MAX_IGNORE_FILE: usize = 1 << 20;
 const MAX_GLOB: usize = 1024;
+/// How many skipped paths of each kind are named.
+const NAMED: usize = 3;
 
 /// The ignore files that apply in a folder, outermost first.
 type Ignores = Vec<Arc<Gitignore>>;
@@ -34,9 +36,18 @@ pub(super) struct Walk<'a> {
     /// The start, if that is no folder.
     single_file: Option<PathBuf>,
     folders: VecDeque<(PathBuf, Ignores)>,
-    pub ignored: usize,
+    ignored: usize,
     withheld: usize,
-    pub unreadable: usize,
+    /// For each reason, how many paths, and the first few of them.
+    skipped: BTreeMap<Skipped, (usize, Vec<String>)>,
+}
+
+/// Why a path that the model may know of was not looked into.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Skipped {
+    Unreadable,
+    Binary,
+    Link,
 }
 
 /// Something in a folder that is not itself a folder with more to walk.
@@ -107,7 +118,7 @@ impl<'a> Walk<'a> {
             folders,
             ignored: 0,
             withheld: 0,
-            unreadable: 0,
+            skipped: BTreeMap::new(),
         })
     }
 
@@ -118,7 +129,7 @@ impl<'a> Walk<'a> {
         }
         let (folder, mut ignores) = self.folders.pop_front()?;
         let Ok(mut entries) = self.workspace.list(&folder).await else {
-            self.unreadable += 1;
+            self.skip(Skipped::Unreadable, &folder);
             return Some(Vec::new());
         };
         if entries.is_empty() && folder != self.start && self.glob.is_none() {
@@ -157,15 +168,33 @@ impl<'a> Walk<'a> {
         if text.contains(char::is_control) { format!("{text:?}") } else { text.into_owned() }
     }
 
-    /// A line on what was passed over. Ignored files matter only when nothing else was found.
+    pub fn skip(&mut self, why: Skipped, path: &Path) {
+        let shown = self.show(path);
+        let (number, named) = self.skipped.entry(why).or_default();
+        *number += 1;
+        if named.len() < NAMED {
+            named.push(shown);
+        }
+    }
+
+    /// A line for each kind of path that was passed over. Ignored files matter only when nothing else was found.
     pub fn omissions(&self, found_nothing: bool) -> String {
-        let causes = [
-            (if found_nothing { self.ignored } else { 0 }, "that .gitignore lists"),
-            (self.withheld, "that the permission rules withhold"),
-            (self.unreadable, "that cannot be read"),
-        ];
-        let causes = causes.iter().filter(|(number, _)| *number > 0);
-        causes.map(|(number, cause)| format!("[skipped {} {cause}]\n", count(*number, "path"))).collect()
+        let mut lines = String::new();
+        if found_nothing && self.ignored > 0 {
+            lines += &format!("[skipped {} that .gitignore lists]\n", count(self.ignored, "path"));
+        }
+        if self.withheld > 0 {
+            lines += &format!("[skipped {} that the permission rules withhold]\n", count(self.withheld, "path"));
+        }
+        for (why, (number, named)) in &self.skipped {
+            let what = match why {
+                Skipped::Unreadable => format!("{} that cannot be read", count(*number, "path")),
+                Skipped::Binary => count(*number, "binary file"),
+                Skipped::Link => count(*number, "link"),
+            };
+            lines += &format!("[skipped {what}: {}{}]\n", named.join(", "), if *number > NAMED { ", …" } else { "" });
+        }
+        lines
     }
 
     fn is_withheld(&self, path: &Path) -> bool {

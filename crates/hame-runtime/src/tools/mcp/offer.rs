@@ -111,6 +111,7 @@ impl Session {
             Arc::clone(&session).call(at, context, arguments)
         });
         tool.risk = if definition.read_only() { Risk::Read } else { Risk::Irreversible };
+        tool.traits.open_world = definition.open_world();
         tool.timeout = server.kind.settings().seconds.map(|Seconds(time)| time);
         (tool.traits.source, tool.traits.alias) = (server.title(), alias);
         tool.traits.definition = match &server.kind {

@@ -1,16 +1,24 @@
 //! JSON Schemas: made from Rust types, and checked with messages that name the field.
+//!
+//! The validator is hame's own. It has to say what is wrong in time and memory that grow only with the schema times
+//! the value, whereas the libraries list the failures of every alternative at every level of a recursive `anyOf`.
 
-mod plain;
-
-use std::sync::OnceLock;
+mod check;
+mod compile;
+mod convert;
+mod explain;
+mod rule;
+#[cfg(test)]
+mod tests;
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
-use crate::text;
+use check::Checker;
+use rule::{NodeId, Rule};
 
-const MISFITS_SHOWN: usize = 5;
+const ROOT: NodeId = 0;
 
 /// The schema of `T`, without the keywords that only cost tokens.
 pub(crate) fn of<T: JsonSchema>() -> Value {
@@ -23,48 +31,32 @@ pub(crate) fn of<T: JsonSchema>() -> Value {
     schema.to_value()
 }
 
+/// A schema of draft 4 to 2020-12, ready to check values.
 pub(crate) struct Schema {
-    source: Value,
-    is_plain: bool,
-    /// For a plain schema, made only once a value does not plainly fit.
-    validator: OnceLock<Result<jsonschema::Validator, String>>,
+    /// The rules of the schema itself, then those of each schema inside it.
+    nodes: Vec<Vec<Rule>>,
 }
 
 impl Schema {
+    /// The error names the keyword that is wrong, and where it is.
     pub fn compile(schema: &Value) -> Result<Self, String> {
-        let schema = Self { source: schema.clone(), is_plain: plain::is_plain(schema), validator: OnceLock::new() };
-        if !schema.is_plain {
-            schema.validator()?;
-        }
-        Ok(schema)
-    }
-
-    fn validator(&self) -> Result<&jsonschema::Validator, String> {
-        let describe = |error: jsonschema::ValidationError<'_>| text::clip(&error.to_string(), 400).into_owned();
-        self.validator
-            .get_or_init(|| jsonschema::validator_for(&self.source).map_err(describe))
-            .as_ref()
-            .map_err(String::clone)
+        compile::compile(schema).map(|nodes| Self { nodes })
     }
 
     /// What is wrong with `value`, if anything is.
     pub fn misfit(&self, value: &Value) -> Option<String> {
-        if self.is_plain && plain::fits(&self.source, value) {
-            return None;
+        let mut checker = Checker::new(self);
+        let misfits = checker.check(ROOT, value, 0);
+        if checker.gave_up {
+            return Some("the schema refers to itself too deeply to be checked".into());
         }
-        let validator = match self.validator() {
-            Ok(validator) if validator.is_valid(value) => return None,
-            Ok(validator) => validator,
-            Err(why) => return Some(why),
-        };
-        let describe = |error: jsonschema::ValidationError<'_>| {
-            let (field, message) = (error.instance_path().to_string(), error.to_string());
-            let message = text::clip(&message, 400);
-            match field.strip_prefix('/') {
-                Some(field) => format!("{}: {message}", text::clip(field, 200)),
-                None => message.into_owned(),
-            }
-        };
-        Some(validator.iter_errors(value).take(MISFITS_SHOWN).map(describe).collect::<Vec<_>>().join("; "))
+        (!misfits.is_empty()).then(|| explain::explain(value, &misfits))
+    }
+
+    /// Converts each part of `value` that has the wrong JSON type, where the schema leaves it one meaning.
+    /// Says whether anything changed.
+    pub fn convert(&self, value: &mut Value) -> bool {
+        let fits = Checker::new(self).check(ROOT, value, 0).is_empty();
+        convert::convert(self, value, fits)
     }
 }
