@@ -31,3 +31,12 @@ pub fn dollars(amount: f64) -> String {
     let digits = if amount > 0.0 { (1.0 - amount.log10().floor()).clamp(2.0, 9.0) as usize } else { 2 };
     format!("${amount:.digits$}")
 }
+
+/// Such as `950`, `1.2k` or `200k`.
+pub fn thousands(number: u64) -> String {
+    match number {
+        0..1_000 => number.to_string(),
+        1_000..9_950 => format!("{:.1}k", number as f64 / 1e3),
+        _ => format!("{:.0}k", number as f64 / 1e3),
+    }
+}

@@ -2,12 +2,15 @@
 //!
 //! Internal to hame. Rely on the command line instead; this crate's interface changes without notice.
 
+mod approvals;
+mod chat;
 mod commands;
 mod eval;
 mod exit;
 mod figures;
 mod opening;
 mod pages;
+mod piped;
 mod session;
 mod setup;
 mod signals;

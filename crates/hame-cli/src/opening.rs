@@ -1,10 +1,13 @@
 //! Gets a session ready for turns: finds it, chooses its config, and opens it with its agent.
 
-use hame_runtime::{Agent, Session, SessionInfo, Status, Store};
+use std::path::PathBuf;
 
+use hame::{Agent, Session, SessionFilter, SessionInfo, Status, Store};
+
+use crate::approvals::{HostQuestions, ProjectApprovals};
 use crate::exit::Failure;
 use crate::session;
-use crate::setup::{AgentArgs, Setup};
+use crate::setup::{self, AgentArgs, Origin, Setup};
 
 /// Which session a command means.
 #[derive(Clone)]
@@ -15,6 +18,25 @@ pub enum Which {
     Named(String),
     /// The one of this name, which must exist.
     Stored(String),
+    /// The latest that was begun in the current folder.
+    Latest,
+}
+
+/// Names the session of a command that may begin one.
+#[derive(clap::Args)]
+pub struct WhichArgs {
+    /// The session to continue, or the id of a new one [default: a new, random id]
+    #[arg(long, short, value_name = "ID")]
+    session: Option<String>,
+    /// Continue the latest session that was begun in this folder
+    #[arg(long = "continue", conflicts_with = "session")]
+    latest: bool,
+}
+
+impl WhichArgs {
+    pub fn which(&self) -> Which {
+        if self.latest { Which::Latest } else { Which::named_or_new(self.session.clone()) }
+    }
 }
 
 impl Which {
@@ -24,8 +46,10 @@ impl Which {
     }
 
     pub fn name(&self) -> &str {
-        let (Self::New(name) | Self::Named(name) | Self::Stored(name)) = self;
-        name
+        match self {
+            Self::New(name) | Self::Named(name) | Self::Stored(name) => name,
+            Self::Latest => "",
+        }
     }
 }
 
@@ -36,35 +60,58 @@ pub struct Opening {
     pub stored: Option<SessionInfo>,
     /// A durable session that has begun needs no config here, since its workers have one.
     pub configured: Option<(Setup, Agent)>,
+    /// The folder on this machine in which it works, or from which a durable one started.
+    pub workspace: Option<PathBuf>,
+    pub approvals: ProjectApprovals,
     is_generated: bool,
 }
 
 impl Opening {
     pub async fn new(args: &AgentArgs, store: Store, which: Which) -> Result<Self, Failure> {
-        Session::check_id(which.name())?;
+        if !matches!(which, Which::Latest) {
+            Session::check_id(which.name())?;
+        }
         let stored = match &which {
             Which::New(_) => None,
+            Which::Latest => Some(latest(&store).await?),
             Which::Named(name) => session::stored(&store, name).await?,
             Which::Stored(name) => Some(store.info(&session::resolve(&store, name).await?).await?),
         };
         let has_begun = matches!(which, Which::Stored(_)) || stored.as_ref().is_some_and(|it| it.status != Status::New);
-        let configured = if !store.is_durable() {
-            let setup = args.setup(stored.as_ref())?;
-            let agent = setup.agent()?.store(store.clone());
-            Some((setup, agent))
+        let mut setup = if !store.is_durable() {
+            Some(args.setup(stored.as_ref())?)
         } else if args.read_only || !args.allow_host.is_empty() {
             let why = "a durable turn runs in its worker's sandbox; give --read-only and --allow-host to `hame worker`";
             return Err(Failure::usage(why));
         } else if has_begun && args.file.config.is_none() && args.model.is_none() && args.workspace.is_none() {
             None
         } else {
-            // No client needs the model's key.
-            let setup = args.setup(None)?;
-            let agent = setup.config().agent()?.store(store.clone());
-            Some((setup, agent))
+            Some(args.setup(None)?)
         };
+        let workspace = match &setup {
+            Some(setup) => setup.config().workspace()?,
+            None => stored.as_ref().and_then(|info| info.workspace.clone()),
+        };
+        let approvals = ProjectApprovals::of(&workspace.clone().map_or_else(setup::current_folder, Ok)?)?;
+        let hosts = approvals.hosts()?;
+        if !hosts.is_empty() && workspace.is_some() && !store.is_durable() {
+            let mut args = args.clone();
+            args.allow_host.extend(hosts);
+            setup = Some(args.setup(stored.as_ref())?);
+        }
+        let configure = |setup: Setup| -> Result<_, Failure> {
+            // No durable client needs the model's key.
+            let agent = if store.is_durable() { setup.config().agent()? } else { setup.agent()? };
+            Ok((setup, agent.store(store.clone())))
+        };
+        let configured = setup.map(configure).transpose()?;
         let id = stored.as_ref().map_or(which.name(), |info| &info.id).to_owned();
-        Ok(Self { id, store, stored, configured, is_generated: matches!(which, Which::New(_)) })
+        Ok(Self { id, store, stored, configured, workspace, approvals, is_generated: matches!(which, Which::New(_)) })
+    }
+
+    /// What means this session when it is made ready anew, if it has not been stored meanwhile.
+    pub fn which(&self) -> Which {
+        if self.is_generated { Which::New(self.id.clone()) } else { Which::Named(self.id.clone()) }
     }
 
     /// What the person should be told before the turn.
@@ -75,9 +122,12 @@ impl Opening {
     }
 
     /// Opens the session, or begins it.
-    pub async fn open(&self) -> Result<Session, Failure> {
+    pub async fn open(&self, hosts: Option<&HostQuestions>) -> Result<Session, Failure> {
         let Some((setup, agent)) = &self.configured else { return Ok(self.store.attach(&self.id).await?) };
-        let builder = setup.bind(agent.session())?;
+        let mut builder = setup.bind(agent.session())?;
+        if let Some(hosts) = hosts {
+            builder = builder.host_prompt(hosts.prompt());
+        }
         Ok(if self.is_generated { builder.generated_id(&self.id) } else { builder.id(&self.id) }.open().await?)
     }
 
@@ -86,5 +136,22 @@ impl Opening {
         if let Some((_, agent)) = &self.configured {
             agent.close().await;
         }
+    }
+}
+
+async fn latest(store: &Store) -> Result<SessionInfo, Failure> {
+    const PAGE: usize = 200;
+    let here = setup::current_folder()?;
+    let began_here =
+        |info: &&SessionInfo| matches!(Origin::of(info), Ok(Some(origin)) if origin.folder() == Some(&here));
+    let mut filter = SessionFilter::new();
+    loop {
+        let page = store.sessions(filter.limit(PAGE)).await?;
+        if let Some(info) = page.iter().find(began_here) {
+            return Ok(info.clone());
+        }
+        let none =
+            || Failure::usage("no session was begun in this folder; `hame sessions` lists the others, for --session");
+        filter = SessionFilter::new().after(&page.last().ok_or_else(none)?.id);
     }
 }

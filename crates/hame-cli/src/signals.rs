@@ -1,8 +1,16 @@
 //! The signals that ask hame to stop.
 
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::exit::Failure;
+use crate::exit::{self, Failure};
+
+/// How long hame has to leave tidily after a second signal.
+const GRACE_SECONDS: u32 = 2;
+
+static WAS_SIGNALLED: AtomicBool = AtomicBool::new(false);
 
 /// What was asked.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,7 +31,9 @@ pub struct Signals {
 
 impl Signals {
     pub fn catch() -> Result<Self, Failure> {
-        let catch = |kind| signal(kind).map_err(|error| Failure::failed(format!("cannot catch signals: {error}")));
+        let uncaught = |error| Failure::failed(format!("cannot catch signals: {error}"));
+        let catch = |kind| leave_at_second(kind).and_then(|()| signal(kind)).map_err(uncaught);
+        leave_at_alarm().map_err(uncaught)?;
         Ok(Self {
             interrupt: catch(SignalKind::interrupt())?,
             terminate: catch(SignalKind::terminate())?,
@@ -42,10 +52,38 @@ impl Signals {
         Stop::Everything
     }
 
+    /// Says that the signals so far have been obeyed, so that the next is a first one again.
+    pub fn settle(&self) {
+        WAS_SIGNALLED.store(false, Ordering::Relaxed);
+        // SAFETY: this only cancels the process's alarm.
+        unsafe { libc::alarm(0) };
+    }
+
     /// Whether [`Stop::Everything`] has come.
     pub fn leaving(&self) -> bool {
         self.leaving
     }
+}
+
+/// Has a second signal set the alarm. The runtime may never get to it, being blocked on output that nobody reads.
+fn leave_at_second(kind: SignalKind) -> io::Result<()> {
+    let count = || {
+        if WAS_SIGNALLED.swap(true, Ordering::Relaxed) {
+            // SAFETY: `alarm` may be called in a signal handler.
+            match unsafe { libc::alarm(GRACE_SECONDS) } {
+                0 => {}
+                // SAFETY: so may `_exit`. The alarm was set already, so this signal is the third.
+                _ => unsafe { libc::_exit(exit::CANCELLED) },
+            }
+        }
+    };
+    // SAFETY: the handler uses only an atomic and functions that are safe in one.
+    unsafe { signal_hook_registry::register(kind.as_raw_value(), count) }.map(drop)
+}
+
+fn leave_at_alarm() -> io::Result<()> {
+    // SAFETY: `_exit` may be called in a signal handler.
+    unsafe { signal_hook_registry::register(libc::SIGALRM, || libc::_exit(exit::CANCELLED)) }.map(drop)
 }
 
 /// `nohup` starts a program with SIGHUP ignored, and catching the signal would undo that.

@@ -9,9 +9,10 @@ use crate::exit::{self, Exit, Failure};
 use crate::opening::{Opening, Which};
 use crate::session::{self, StoreArgs};
 use crate::setup::AgentArgs;
+use crate::terminal::progress::Detail;
 use crate::terminal::streams::{self, DIM, YELLOW, paint, tell};
 use crate::terminal::visible::{json_line, shell_word, visible};
-use crate::watcher::Watcher;
+use crate::watcher::{self, Watcher};
 
 /// The options of every command that runs a turn.
 #[derive(clap::Args)]
@@ -21,6 +22,9 @@ pub struct TurnArgs {
     /// Print events as JSON, one a line, and never prompt
     #[arg(long)]
     pub json: bool,
+    /// Show every result and diff whole
+    #[arg(long, short)]
+    verbose: bool,
     #[command(flatten)]
     store: StoreArgs,
 }
@@ -28,7 +32,7 @@ pub struct TurnArgs {
 impl TurnArgs {
     /// Opens the session, lets `start` set its turn going, and follows that to its end.
     pub async fn run(&self, which: Which, start: impl FnOnce(&Session) -> Run) -> Exit {
-        let mut watcher = Watcher::new(self.json)?;
+        let mut watcher = Watcher::new(self.json, Detail::new(self.verbose))?;
         let name = which.name().to_owned();
         let turn = async {
             let opening = async { Opening::new(&self.agent, self.store.open().await?, which).await };
@@ -37,11 +41,11 @@ impl TurnArgs {
                 opening = opening => opening?,
                 _ = watcher.signals.next() => return Err(Failure { code: exit::CANCELLED, message: "cancelled".into() }),
             };
-            let session = opening.open().await?;
+            let session = opening.open(watcher.host_questions.as_ref()).await?;
             for notice in opening.notices() {
-                watcher.notice(notice);
+                watcher::notice(self.json, notice);
             }
-            let result = watcher.follow(&session, start(&session)).await;
+            let result = watcher.follow(&session, start(&session), &opening.approvals).await;
             opening.close().await;
             Ok(report(&result?, &session))
         };

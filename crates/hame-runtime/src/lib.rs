@@ -41,7 +41,7 @@ pub use tools::context::{Context, State};
 pub use tools::mcp;
 pub use tools::output::{IntoOutput, Output};
 #[cfg(feature = "skills")]
-pub use tools::skills::Skill;
+pub use tools::skills::{Skill, SkillInfo};
 pub use tools::tool::{Tool, ToolCall};
 
 /// No lock here guards a change of several steps, so one that a panic has poisoned is still sound.

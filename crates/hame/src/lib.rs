@@ -32,8 +32,6 @@ pub use hame_core::rules::{Mode, Permissions};
 pub use hame_core::{Part, Prompt, PromptError, Risk, Verdict};
 pub use hame_macros::tool;
 pub use hame_models::{Model, ScriptedModel};
-#[cfg(feature = "skills")]
-pub use hame_runtime::Skill;
 #[cfg(feature = "mcp")]
 pub use hame_runtime::mcp::{Connector, LocalMcp, Mcp, RemoteMcp, ToolChange};
 pub use hame_runtime::{
@@ -42,6 +40,8 @@ pub use hame_runtime::{
     RecordedCall, RecordedDecision, Replay, Result, Rewind, Run, RunResult, Session, SessionBuilder, SessionFilter,
     SessionInfo, SkippedFile, State, Status, StepStatus, Store, Subagent, Tool, ToolCall, ToolInfo,
 };
+#[cfg(feature = "skills")]
+pub use hame_runtime::{Skill, SkillInfo};
 pub use hame_sandbox::{Access, Sandbox};
 #[cfg(feature = "sandbox")]
 pub use hame_sandbox::{ContainerSandbox, LocalSandbox, Unconfined};
@@ -90,6 +90,17 @@ pub mod spec {
     pub use hame_sandbox::SandboxKind;
 }
 
+/// The limits on the size of input, in bytes, for a program that would stop reading at them.
+pub mod size {
+    pub use hame_core::size::{IMAGE, PDF, PROMPT};
+}
+
+/// Wording that hame's own front ends share.
+#[doc(hidden)]
+pub mod words {
+    pub use hame_core::{count, nearest};
+}
+
 /// What it takes to implement [`Model`].
 pub mod model {
     pub use hame_models::{Delta, ModelError, ModelErrorKind, Request, RequestCache, SeenRequest};
@@ -98,6 +109,7 @@ pub mod model {
 /// What it takes to implement [`Sandbox`], or to use one from a tool.
 pub mod sandbox {
     pub use hame_sandbox::{
-        Command, Ending, Entry, EntryKind, Grants, Needs, Process, SandboxError, Stream, Traits, Workspace,
+        Command, Ending, Entry, EntryKind, Grants, HostAnswer, HostPrompt, Needs, Process, SandboxError, Stream,
+        Traits, Workspace,
     };
 }

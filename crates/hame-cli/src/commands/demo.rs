@@ -6,7 +6,9 @@ use std::path::Path;
 use hame_runtime::config::Config;
 use hame_runtime::{HistoryItem, RecordedCall, Status, Store};
 
+use crate::approvals::ProjectApprovals;
 use crate::exit::{self, Exit, Failure};
+use crate::terminal::progress::Detail;
 use crate::terminal::streams::{BOLD, DIM, paint, tell};
 use crate::terminal::visible::visible;
 use crate::turn;
@@ -35,8 +37,7 @@ pub async fn run(args: Args) -> Exit {
     fs::create_dir(folder.path().join("checkout")).map_err(unwritable)?;
     FILES.iter().try_for_each(|(name, text)| fs::write(folder.path().join(name), text)).map_err(unwritable)?;
 
-    let mut watcher = Watcher::new(false)?;
-    watcher.tail = 4;
+    let mut watcher = Watcher::new(false, Detail::Work)?;
     tell(visible(&format!("A checkout project with one failing test is in {}/checkout.", folder.path().display())));
     tell(visible(&match &args.model {
         Some(model) => format!("The model is {model}."),
@@ -75,7 +76,7 @@ async fn act(
     config.check(&agent)?;
     tell(format_args!("\n{}\n{}", paint(BOLD, title), paint(DIM, format_args!("> {PROMPT}"))));
     let session = agent.session().open().await?;
-    let result = watcher.follow(&session, session.run(PROMPT)).await?;
+    let result = watcher.follow(&session, session.run(PROMPT), &ProjectApprovals::of(file)?).await?;
     if result.status != Status::Completed {
         turn::explain(&result, &session, "run the demo again; `hame doctor` checks the sandbox");
         return Err(Failure { code: exit::of(result.status), message: "the demo did not finish".into() });

@@ -1,44 +1,63 @@
 //! `hame run`: one turn.
 
-use std::io::{self, Read};
+use std::path::PathBuf;
 
-use hame_core::{Prompt, size};
-use hame_runtime::config;
+use clap::ValueHint;
+use hame::{Part, Prompt};
 
+use crate::chat::attachments;
 use crate::exit::{Exit, Failure};
-use crate::opening::Which;
+use crate::opening::WhichArgs;
+use crate::piped;
 use crate::turn::{self, TurnArgs};
+use crate::watcher;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     turn: TurnArgs,
-    /// The session to continue, or the id of a new one [default: a new, random id]
-    #[arg(long, short, value_name = "ID")]
-    session: Option<String>,
+    #[command(flatten)]
+    which: WhichArgs,
+    /// Add an image, a PDF or a text to the prompt; repeatable
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    attach: Vec<PathBuf>,
     /// What the agent is to do; - reads it from standard input
     prompt: String,
+    /// Wait for standard input, however slow, and add it to the prompt
+    #[arg(value_name = "-", value_parser = ["-"], hide_possible_values = true)]
+    wait: Option<String>,
 }
 
 pub async fn run(args: Args) -> Exit {
-    let which = Which::named_or_new(args.session);
-    let prompt = prompt(args.prompt).inspect_err(|failure| turn::never_began(args.turn.json, which.name(), failure))?;
+    let which = args.which.which();
+    let prompt = args.prompt().inspect_err(|failure| turn::never_began(args.turn.json, which.name(), failure))?;
     args.turn.run(which, |session| session.run(prompt)).await
 }
 
-fn prompt(mut prompt: String) -> Result<Prompt, Failure> {
-    if prompt == "-" {
-        let mut bytes = Vec::new();
-        let read = io::stdin().take(size::PROMPT as u64 + 1).read_to_end(&mut bytes);
-        read.map_err(|error| Failure::usage(format!("cannot read the prompt from standard input: {error}")))?;
-        // Decoding can shorten what is too long, and the rest of it would be lost unseen.
-        prompt =
-            if bytes.len() > size::PROMPT { String::from_utf8_lossy(&bytes).into() } else { config::decode(&bytes) };
+impl Args {
+    fn prompt(&self) -> Result<Prompt, Failure> {
+        let mut parts = Vec::new();
+        if self.prompt == "-" {
+            parts.extend(piped::read()?.map(|part| match part {
+                Part::TextFile { text, .. } => Part::Text(text),
+                media => media,
+            }));
+        } else {
+            parts.push(Part::Text(self.prompt.clone()));
+            let (piped, notice) = if self.wait.is_some() { (piped::read()?, None) } else { piped::beside_prompt()? };
+            if let Some(notice) = notice {
+                watcher::notice(self.turn.json, &notice);
+            }
+            parts.extend(piped);
+        }
+        for file in &self.attach {
+            parts.push(attachments::read(file, &file.to_string_lossy())?);
+        }
+        let prompt = Prompt::from(parts);
+        if prompt.is_blank() {
+            return Err(Failure::usage("the prompt is empty"));
+        }
+        prompt.check().map_err(|error| Failure::usage(error.to_string()))?;
+        Ok(prompt)
     }
-    let prompt = Prompt::from(prompt);
-    if prompt.is_blank() {
-        return Err(Failure::usage("the prompt is empty"));
-    }
-    prompt.check().map_err(|error| Failure::usage(error.to_string()))?;
-    Ok(prompt)
 }

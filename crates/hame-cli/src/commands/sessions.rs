@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use hame_runtime::{SessionFilter, SessionInfo, Status, Store};
 use serde_json::{Value, json};
 
-use crate::exit::{self, Exit};
+use crate::chat::history;
+use crate::exit::{self, Exit, Failure};
 use crate::figures::moment;
 use crate::session::{self, StoreArgs};
 use crate::terminal::streams::{print, print_table, tell};
@@ -71,6 +72,7 @@ async fn delete(store: &Store, names: &[String]) -> Exit {
         ids.insert(session::resolve(store, name).await?);
     }
     store.delete_all(&ids).await?;
+    history::remove_old_file().map_err(|error| Failure::failed(format!("cannot erase the chat's history: {error}")))?;
     for id in &ids {
         tell(format_args!("Deleted {}.", shell_word(id)));
     }

@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use super::streams::{GREEN, RED, paint};
-use super::visible::{one_line, visible};
+use super::diff::patch_line;
+use super::line::Line;
+use super::visible::one_line;
 
 /// The tool and its main argument, in at most `width` characters.
 pub fn summary(tool: &str, arguments: &Value, width: usize) -> String {
@@ -16,33 +17,37 @@ pub fn summary(tool: &str, arguments: &Value, width: usize) -> String {
     one_line(&line, width)
 }
 
-/// Every argument, uncut, since what is shown is what the person approves: a command as typed, an edit as its `diff`.
+/// [`in_lines`] as one text.
 pub fn in_full(tool: &str, arguments: &Value, diff: Option<&str>) -> String {
-    let mut lines = vec![one_line(tool, usize::MAX)];
+    in_lines(tool, arguments, diff).iter().map(Line::to_string).collect::<Vec<_>>().join("\n")
+}
+
+/// Every argument, uncut, since what is shown is what the person approves: a command as typed, an edit as its `diff`.
+pub fn in_lines(tool: &str, arguments: &Value, diff: Option<&str>) -> Vec<Line> {
+    let mut lines = vec![Line::plain(tool)];
     let Some(arguments) = arguments.as_object() else {
-        return format!("{}\n  {}", lines[0], visible(&arguments.to_string()));
+        lines.push(Line::plain(format!("  {arguments}")));
+        return lines;
     };
     for (key, value) in arguments {
-        let label = one_line(key, usize::MAX);
         match (key.as_str(), value.as_str()) {
             ("old_string" | "new_string" | "content", _) if diff.is_some() => {}
             ("command", Some(command)) if tool == "bash" => lines.extend(with_margin("$ ", command)),
             (_, Some(text)) if text.contains('\n') => {
-                lines.extend([format!("{label}:")].into_iter().chain(with_margin("| ", text)))
+                lines.push(Line::plain(format!("  {key}:")));
+                lines.extend(with_margin("| ", text));
             }
-            _ => lines.push(format!("{label}: {}", visible(&value.to_string()))),
+            _ => lines.push(Line::plain(format!("  {key}: {value}"))),
         }
     }
-    lines.extend(visible(diff.unwrap_or_default()).lines().map(|line| match line.as_bytes().first() {
-        Some(b'-') => paint(RED, line),
-        Some(b'+') => paint(GREEN, line),
-        _ => line.to_owned(),
-    }));
-    lines.join("\n  ")
+    for line in diff.unwrap_or_default().split_terminator('\n') {
+        lines.push(Line::plain("  ").followed_by(&patch_line(line)));
+    }
+    lines
 }
 
 /// A mark on every line keeps a model's text from passing for hame's own.
-fn with_margin(mark: &str, text: &str) -> Vec<String> {
+fn with_margin(mark: &str, text: &str) -> Vec<Line> {
     let marks = [mark].into_iter().chain(std::iter::repeat("| "));
-    visible(text).split('\n').zip(marks).map(|(line, mark)| format!("{mark}{line}")).collect()
+    text.split('\n').zip(marks).map(|(line, mark)| Line::plain(format!("  {mark}{line}"))).collect()
 }

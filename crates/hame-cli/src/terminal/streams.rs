@@ -10,8 +10,11 @@ use anstyle::{AnsiColor, Style};
 use super::visible::visible;
 use crate::exit::Failure;
 
+pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
+pub const CYAN: Style = AnsiColor::Cyan.on_default();
+pub const MAGENTA: Style = AnsiColor::Magenta.on_default();
 pub const GREEN: Style = AnsiColor::Green.on_default();
 pub const RED: Style = AnsiColor::Red.on_default();
 pub const YELLOW: Style = AnsiColor::Yellow.on_default();
@@ -58,18 +61,36 @@ pub fn is_live() -> bool {
     *LIVE
 }
 
-/// `text` in `style`, if standard error shows colour.
-pub fn paint(style: Style, text: impl Display) -> String {
+/// Whether standard error shows colour.
+pub fn has_colour() -> bool {
     static COLOUR: LazyLock<bool> =
         LazyLock::new(|| is_live() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()));
-    if *COLOUR { format!("{style}{text}{style:#}") } else { text.to_string() }
+    *COLOUR
+}
+
+/// `text` in `style`, if standard error shows colour.
+pub fn paint(style: Style, text: impl Display) -> String {
+    if has_colour() { format!("{style}{text}{style:#}") } else { text.to_string() }
 }
 
 /// How many characters fit on a line of standard error.
 pub fn width() -> usize {
+    size().0
+}
+
+/// The columns and rows of standard error.
+pub fn size() -> (usize, usize) {
     match rustix::termios::tcgetwinsize(io::stderr()) {
-        Ok(size) if size.ws_col > 0 => size.ws_col.into(),
-        _ => 120,
+        Ok(size) if size.ws_col > 0 && size.ws_row > 0 => (size.ws_col.into(), size.ws_row.into()),
+        _ if is_live() => (80, 24),
+        _ => (160, 24),
+    }
+}
+
+/// Calls a person who may be in another window.
+pub fn ring() {
+    if is_live() {
+        tell_part("\x07");
     }
 }
 

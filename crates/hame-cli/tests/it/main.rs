@@ -1,6 +1,7 @@
 //! The `hame` command, run as a user runs it, with scripted models.
 
 mod browser;
+mod chat;
 mod config;
 mod crashes;
 mod discovery;

@@ -1,22 +1,18 @@
-//! What a person sees and types: streaming, approval and the chat.
+//! What a person sees and types during `hame run`: streaming, approval, pipes and signals.
+
+use std::io::{Read, Write};
+use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
-use rustix::termios::{LocalModes, tcgetattr};
 use serde_json::json;
 
 use crate::pty::Terminal;
-use crate::world::{DEPLOY, SANDBOX, World, bash, call, say};
+use crate::world::{DEPLOY, Ran, SANDBOX, World, bash, call, say};
 
 const QUESTION: &str = "[n] no: ";
-/// The line editor turns bracketed paste on once it has the terminal.
-const EDITING: &str = "\x1b[?2004h";
 
 fn deploy(to: &str) -> serde_json::Value {
     call("deploy", json!({"to": to}))
-}
-
-fn chat(world: &World, more: &[&str]) -> Terminal {
-    Terminal::start(world.command(&[&["chat", "--config", "agent.toml"], more].concat()))
 }
 
 #[test]
@@ -87,66 +83,42 @@ fn json_never_prompts_even_at_a_terminal() {
 }
 
 #[test]
-fn ctrl_c_cancels_the_turn_and_not_the_chat() {
-    let world =
-        World::new(&format!("{SANDBOX}{DEPLOY}"), &[bash("touch begun; sleep 100"), deploy("prod"), say("Shipped.")]);
-    let mut terminal = chat(&world, &["--session", "s"]);
-    terminal.shows(EDITING).types("half a thought\x03").shows(EDITING).types("wait\r");
-    world.wait_for_file("workspace/begun");
-    terminal.types("\x03").shows("Cancelled.").shows(EDITING).types("ship\r");
-    terminal.shows(QUESTION).types("y\n").shows("Shipped.").shows(EDITING).types("\x04").exits(0);
-    assert!(!world.hame(&["show", "s"]).prints("interrupted").stdout.contains("half a thought"));
+fn a_log_has_a_failed_commands_tail_and_with_verbose_all_output() {
+    let world = World::new(SANDBOX, &[bash("seq 101 130"), bash("seq 201 230; exit 1"), say("Done.")]);
+    let quiet = world.run(&["go"]).exits(0).says("exit code 1").says("  │ 230\n");
+    assert!(!quiet.stderr.contains("│ 130") && !quiet.stderr.contains("│ 201") && !quiet.stderr.contains('\x1b'));
+    world.hame(&["run", "--config", "agent.toml", "--verbose", "go"]).says("  │ 101\n").says("  │ 201\n");
 }
 
 #[test]
-fn a_chat_is_continued_with_its_history_and_lines_can_be_edited() {
-    let world = World::new("", &[say("First."), say("Second.")]);
-    chat(&world, &[]).shows(EDITING).types("apples\r").shows("First.").shows(EDITING).types("/exit\r").exits(0);
-    let (up, home) = ("\x1b[A", "\x01");
-    let mut again = Terminal::start(world.command(&["chat", "--continue"]));
-    again
-        .shows(EDITING)
-        .types(&format!("{up}{up}{home}more \r"))
-        .shows("Second.")
-        .shows(EDITING)
-        .types("\x04")
-        .exits(0);
-
-    let [session] = &world.hame(&["sessions", "--json"]).lines()[..] else { panic!("there is not one session") };
-    world.hame(&["show", session["session"].as_str().unwrap()]).prints("  apples").prints("  more apples");
-    world.hame_in("home", &["chat", "--continue"]).exits(2).says("no session was begun in this folder");
+fn piped_input_joins_the_prompt_and_a_silent_pipe_is_given_up_aloud() {
+    let world = World::new("", &[say("One."), say("Two."), say("Three.")]);
+    for words in [&["Review this."][..], &["And this.", "-"]] {
+        let mut child = world.turn(words).stdin(Stdio::piped()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(format!("+ for {}", words[0]).as_bytes()).unwrap();
+        Ran::from(child.wait_with_output().unwrap()).exits(0);
+        world.hame(&["show", "s"]).prints(&format!("+ for {}", words[0]));
+    }
+    let mut child = world.turn(&["Alone."]).stdin(Stdio::piped()).spawn().unwrap();
+    let _open = child.stdin.take();
+    Ran::from(child.wait_with_output().unwrap()).exits(0).says("standard input was silent").prints("Three.");
 }
 
 #[test]
-fn a_chat_asks_first_about_a_call_that_was_left_waiting() {
-    let world = World::new(DEPLOY, &[deploy("prod"), say("Shipped.")]);
-    world.run(&["go"]).exits(3);
-    chat(&world, &["--session", "s"])
-        .shows(QUESTION)
-        .types("y\n")
-        .shows("Shipped.")
-        .shows(EDITING)
-        .types("\x04")
-        .exits(0);
+fn run_continues_the_latest_session_of_the_folder() {
+    let world = World::new("", &[say("One."), say("Two.")]);
+    world.hame(&["run", "--continue", "go"]).exits(2).says("no session was begun in this folder");
+    world.run(&["go"]).exits(0);
+    world.hame(&["run", "--continue", "go"]).exits(0).prints("Two.");
 }
 
 #[test]
-fn a_secret_typed_into_a_chat_stays_out_of_its_history() {
-    let world = World::new("api_key_env = \"KEY\"", &[say("Noted.")]);
-    let mut command = world.command(&["chat", "--config", "agent.toml"]);
-    command.env("KEY", "sk-1234567890abcdef");
-    Terminal::start(command).shows(EDITING).types("use sk-1234567890abcdef\r").shows(EDITING).types("\x04").exits(0);
-    let history = world.read("state/history");
-    assert!(history.contains("use ") && !history.contains("1234567890"), "{history}");
-}
-
-#[test]
-fn a_terminated_chat_gives_the_terminal_back_and_stores_nothing() {
-    let world = World::new("", &[]);
-    let mut terminal = chat(&world, &[]);
-    terminal.shows(EDITING).shows("> ");
-    kill_process(Pid::from_child(&terminal.child), Signal::TERM).unwrap();
-    terminal.exits(130);
-    assert!(tcgetattr(&terminal.keyboard).unwrap().local_modes.contains(LocalModes::ICANON | LocalModes::ECHO));
-    assert_eq!(world.hame(&["sessions"]).stdout, "");
+fn a_second_signal_ends_hame_while_nobody_reads_its_output() {
+    let world = World::new("", &[say(&"x".repeat(400_000))]);
+    let mut child = world.turn(&["go"]).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    for signal in [Signal::INT, Signal::TERM] {
+        kill_process(Pid::from_child(&child), signal).unwrap();
+    }
+    assert_eq!(child.wait().unwrap().code(), Some(130));
 }

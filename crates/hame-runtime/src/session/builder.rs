@@ -80,6 +80,12 @@ impl SessionBuilder {
         self
     }
 
+    /// Has the sandbox ask about a host that its `network` does not list, in place of refusing it. Give each session
+    /// its own prompt, since that keeps the answers. A durable session's sandbox is on its worker, and never asks.
+    pub fn host_prompt(self, prompt: hame_sandbox::HostPrompt) -> Self {
+        self.deps(prompt)
+    }
+
     /// Works in this folder, in place of the sandbox's own workspace. A durable session starts from a snapshot of it.
     pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
         let folder = folder.into();

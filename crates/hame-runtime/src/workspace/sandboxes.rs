@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hame_sandbox::{Command, Grants, Needs, Workspace};
+use hame_sandbox::{Command, Grants, HostPrompt, Needs, Workspace};
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::tools::tool::Demands;
@@ -63,6 +63,7 @@ async fn start(context: &Context, grants: Option<Grants>) -> Result<Arc<dyn Work
     }
     let is_main = grants.is_none();
     (needs.session, needs.folder, needs.grants) = (scope.session.clone(), scope.folder.clone(), grants);
+    needs.host_prompt = context.deps::<HostPrompt>().filter(|_| is_main).as_deref().cloned();
     needs.hidden = scope.state_folders().collect();
     needs.caches = Store::default_folder().ok().map(|home| home.join("caches"));
     needs.protected = agent.harness.protected.iter().filter_map(|path| std::path::absolute(path).ok()).collect();

@@ -23,6 +23,8 @@ const LONGEST_DESCRIPTION: usize = 1024;
 #[derive(Default)]
 pub(super) struct Catalog {
     pub skills: BTreeMap<String, Entry>,
+    /// Those that opt out of the model's choice, which only a person can start.
+    pub for_people: BTreeMap<String, Entry>,
     /// Why each skill that does not load does not.
     pub skipped: Vec<String>,
     /// What is odd about skills that load all the same.
@@ -80,10 +82,11 @@ impl Catalog {
 
     fn load(&mut self, folder: PathBuf, file: &Path, folder_name: &str) -> Result<(), String> {
         let Document { name, mut description, opts_out, .. } = read(file)?;
+        let name = name.unwrap_or_else(|| folder_name.into());
         if opts_out {
+            self.for_people.entry(name).or_insert(Entry { description, folder, file: file.into() });
             return Ok(());
         }
-        let name = name.unwrap_or_else(|| folder_name.into());
         if let Some(first) = self.skills.get(&name) {
             return Err(format!("its name {name:?} is taken by {}", first.file.display()));
         }

@@ -17,7 +17,7 @@ use crate::spec::SkillSpec;
 use crate::tools::source::{Offer, ToolSource};
 use crate::tools::studio;
 use crate::tools::tool::Demands;
-use crate::{Context, Error, Harness, Result};
+use crate::{Agent, Context, Error, Harness, Result};
 use catalog::Catalog;
 
 /// With more skills than this, the sandbox shows the folders that hold them, since each mount slows its start.
@@ -47,6 +47,32 @@ impl Harness {
         self.skills.push(skill);
         self.linked.skills = Some(source);
         self
+    }
+}
+
+/// A skill that a person can start by its name.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SkillInfo {
+    /// Its name.
+    pub name: String,
+    /// What it is for, on one line.
+    pub description: String,
+    /// Its `SKILL.md`.
+    pub file: PathBuf,
+}
+
+impl Agent {
+    /// Reads its skills, those too that the model is not offered.
+    pub async fn skills(&self) -> Result<Vec<SkillInfo>> {
+        let catalog =
+            Source { skills: self.definition.harness.skills.clone(), catalog: OnceCell::new() }.load().await?;
+        let info = |(name, skill): (&String, &catalog::Entry)| SkillInfo {
+            name: name.clone(),
+            description: skill.description.clone(),
+            file: skill.file.clone(),
+        };
+        Ok(catalog.skills.iter().chain(&catalog.for_people).map(info).collect())
     }
 }
 
@@ -97,7 +123,7 @@ impl ToolSource for Source {
     }
 
     async fn readable(&self, context: &Context) -> Result<Vec<PathBuf>> {
-        let skills = &self.catalog().await?.skills;
+        let Catalog { skills, for_people, .. } = &**self.catalog().await?;
         let workspace = context.scope.folder().and_then(|folder| folder.canonicalize().ok());
         // Showing a folder that holds the workspace would make the workspace read-only.
         let spares_workspace =
@@ -107,7 +133,7 @@ impl ToolSource for Source {
                 |Skill(place)| if let SkillSpec::Local(folder) = place { folder.canonicalize().ok() } else { None },
             )
             .collect();
-        let folders = skills.values().filter_map(|skill| {
+        let folders = skills.values().chain(for_people.values()).filter_map(|skill| {
             let holder = named.iter().find(|named| skills.len() > MOST_MOUNTS && skill.folder.starts_with(named));
             holder.into_iter().chain([&skill.folder]).map(PathBuf::as_path).find(spares_workspace)
         });

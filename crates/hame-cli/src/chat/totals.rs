@@ -1,0 +1,69 @@
+//! What a session has used so far: tokens, money and context.
+
+use hame::{Event, History, HistoryItem, Usage};
+
+#[derive(Clone, Default)]
+pub struct Totals {
+    pub usage: Usage,
+    /// The size of the conversation at the model's last reply, unless it has been changed since.
+    pub context_tokens: Option<u64>,
+    earlier_turns_usd: f64,
+    /// A turn reports its whole cost each time that it stops.
+    last_turn_usd: Option<f64>,
+}
+
+impl Totals {
+    pub fn of(history: &History) -> Self {
+        let mut totals = Self::default();
+        totals.count(&history.items);
+        totals.last_turn_usd = history.last_turn.cost_usd;
+        totals.earlier_turns_usd = (totals.earlier_turns_usd - totals.last_turn_usd.unwrap_or(0.0)).max(0.0);
+        totals
+    }
+
+    fn count(&mut self, items: &[HistoryItem]) {
+        for item in items {
+            match item {
+                HistoryItem::Reply { usage, cost_usd, .. } => {
+                    self.usage += *usage;
+                    self.earlier_turns_usd += cost_usd;
+                    self.context_tokens = Some(usage.total());
+                }
+                HistoryItem::Summary { cost_usd, .. } => {
+                    self.earlier_turns_usd += cost_usd;
+                    self.context_tokens = None;
+                }
+                HistoryItem::Call(call) => {
+                    let own = self.context_tokens;
+                    self.count(&call.subagent);
+                    self.context_tokens = own;
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn begin_turn(&mut self) {
+        if let Some(last) = &mut self.last_turn_usd {
+            self.earlier_turns_usd += std::mem::take(last);
+        }
+    }
+
+    pub fn take(&mut self, event: &Event) {
+        match event {
+            Event::Reply { usage, subagent, .. } => {
+                self.usage += *usage;
+                if subagent.is_none() {
+                    self.context_tokens = Some(usage.total());
+                }
+            }
+            Event::Finished(result) => self.last_turn_usd = result.cost_usd.or(self.last_turn_usd),
+            _ => {}
+        }
+    }
+
+    /// `None` if the model's price is not known.
+    pub fn cost_usd(&self) -> Option<f64> {
+        self.last_turn_usd.map(|last| self.earlier_turns_usd + last)
+    }
+}
