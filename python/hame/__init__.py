@@ -43,6 +43,7 @@ if TYPE_CHECKING:
         deny as deny,
     )
     from ._records import (
+        Diff as Diff,
         Difference as Difference,
         PendingCall as PendingCall,
         Rewind as Rewind,
@@ -88,7 +89,7 @@ else:
         "_native": "__version__",
         "_output": "Image Output",
         "_permissions": "Permissions ToolCall Verdict allow ask deny",
-        "_records": "Difference PendingCall Rewind SessionInfo ToolInfo",
+        "_records": "Diff Difference PendingCall Rewind SessionInfo ToolInfo",
         "_result": "RunResult Usage",
         "_run": "Run",
         "_sandbox": "Completed ContainerSandbox LocalSandbox MistralSandbox Needs NoSandbox Sandbox Unconfined "

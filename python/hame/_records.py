@@ -76,19 +76,47 @@ class ToolInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Rewind:
-    """What taking back a turn did."""
+    """What taking back a turn did, or taking back a rewind."""
 
     turns: int
-    """How many the session has left."""
+    """How many the session has now."""
     restored: list[Path]
     kept: list[Path]
-    """Left alone, because someone else has changed them since."""
+    """Left alone, because they were changed outside the turn's calls and hooks, or were moved in from elsewhere."""
+    set_aside: list[Path]
+    """The new names of files that were in the way of an earlier version, and that may be the only copy."""
     unrestored: dict[Path, str]
     """Changed by the turn and not put back, each with the reason."""
     unwatched: list[Path]
-    """Ignored folders. Whatever the turn changed inside them is still there."""
+    """Folders that snapshots leave out, such as `node_modules`. Whatever the turn changed inside is still there."""
     unrecorded: bool
-    """Whether the turn could change files while no snapshot was kept, as with a store in memory."""
+    """Whether the turn could change files while no snapshot was kept."""
+    repeated: bool
+    """Whether this is the report of an earlier call that was killed before it could give it. Nothing more was done."""
+
+    @classmethod
+    def _from_native(cls, report: tuple[Any, ...]) -> Rewind:
+        turns, restored, kept, set_aside, unrestored, unwatched, unrecorded, repeated = report
+        return cls(
+            turns=turns,
+            restored=restored,
+            kept=kept,
+            set_aside=set_aside,
+            unrestored=dict(unrestored),
+            unwatched=unwatched,
+            unrecorded=unrecorded,
+            repeated=repeated,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diff:
+    """What a session or a turn changed in its workspace, `.git` and ignored files aside."""
+
+    patch: str
+    """A patch that `git apply` takes. It is empty if nothing changed."""
+    left_out: dict[Path, str]
+    """Files that changed and are not in it, each with the reason, such as a secret that it would show."""
 
 
 @dataclass(frozen=True, kw_only=True)

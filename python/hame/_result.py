@@ -57,6 +57,8 @@ class RunResult(Generic[Answer]):
     """What failed, or which limit was reached and how to go on."""
     pending: list[PendingCall]
     """The calls that wait for a person."""
+    changed: list[str] = field(default_factory=list)
+    """The files that the turn has changed, from the workspace's root, `.git` and ignored ones aside."""
     exceptions: list[Exception] = field(repr=False, compare=False)
     """What your tools, hooks and policies raised, with the tracebacks."""
 
@@ -77,5 +79,6 @@ class RunResult(Generic[Answer]):
             cost_usd=result.get("cost_usd"),
             reason=result.get("reason"),
             pending=pending,
+            changed=result.get("changed", []),
             exceptions=exceptions,
         )

@@ -17,7 +17,7 @@ from ._callbacks import Callbacks
 from ._checks import session_id, string
 from ._errors import ConfigError, Refused
 from ._messages import Message
-from ._records import Difference, PendingCall, Rewind, SessionInfo, from_json
+from ._records import Diff, Difference, PendingCall, Rewind, SessionInfo, from_json
 from ._result import Answer, RunResult
 from ._run import Run, result_of, started
 
@@ -137,15 +137,18 @@ class Session(Generic[Answer]):
 
     async def rewind(self) -> Rewind:
         """Takes back the last turn, with what it did to the workspace's files."""
-        turns, restored, kept, unrestored, unwatched, unrecorded = await perform(self._native.rewind)
-        return Rewind(
-            turns=turns,
-            restored=restored,
-            kept=kept,
-            unrestored=dict(unrestored),
-            unwatched=unwatched,
-            unrecorded=unrecorded,
-        )
+        return Rewind._from_native(await perform(lambda job: self._native.rewind(job, False)))
+
+    async def undo_rewind(self) -> Rewind:
+        """Takes back the last rewind, conversation and files. It is refused once the session has gone on."""
+        return Rewind._from_native(await perform(lambda job: self._native.rewind(job, True)))
+
+    async def diff(self, turn: int | None = None) -> Diff:
+        """What one turn changed in the workspace, counting from 1, or by default what the whole session did."""
+        if turn is not None and (type(turn) is not int or not 0 <= turn < 2**64):
+            raise ConfigError(f"turn is a turn's number, from 1, not {turn!r}")
+        patch, left_out = await perform(lambda job: self._native.diff(job, turn))
+        return Diff(patch=patch, left_out=dict(left_out))
 
     async def replay(self) -> list[Difference]:
         """The recorded calls that this agent's rules and policy would decide differently. No model or tool runs."""

@@ -45,7 +45,7 @@ fn main() -> Result<()> {
 }
 
 fn take(store: &LocalStore, work: &Path, options: &Options) -> Result<Id> {
-    let taken = store.snapshot("bench", work, options)?;
+    let taken = store.take("bench", work, options)?;
     ensure!(taken.dropped.is_empty(), "the snapshot left out {:?}", taken.dropped);
     Ok(taken.id)
 }

@@ -19,6 +19,39 @@ pub struct State {
     /// For a session whose files move between machines: the snapshot that agrees with the transcript.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub files: Option<String>,
+    /// What a rewind left behind, until the session goes on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rewound: Option<Rewound>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub going_back: Option<GoingBack>,
+}
+
+/// What it takes to undo a rewind.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rewound {
+    /// The [`State`] from just before it.
+    pub later: Ref,
+    /// The snapshots between which it changed a local workspace.
+    pub span: Option<(String, String)>,
+    /// The session's title, which goes with its first turn.
+    pub title: Ref,
+}
+
+/// How far a rewind, or the undoing of one, had come when its process died.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GoingBack {
+    /// It may have changed some files. `start` is a snapshot from before that.
+    Begun { direction: Direction, start: String },
+    /// It is done, and its caller may not have heard.
+    Unreported { direction: Direction, report: Ref },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    Rewind,
+    Undo,
 }
 
 /// A chain of stored entries, followed by those that are not stored yet.
@@ -118,6 +151,7 @@ impl State {
     pub fn step(&mut self, now: u64, input: Input, order: Option<u64>) -> Result<Vec<Effect>, Refusal> {
         self.machine.admits(&input)?;
         if matches!(input, Input::Prompt { .. }) {
+            self.forget_rewinds();
             self.journal.unwritten_before_turn = Some(Box::new(self.clone()));
             self.journal.turn_seq = self.journal.seq;
         }
@@ -132,6 +166,9 @@ impl State {
         }
         let has_moved = self.machine.is_running() || !told.is_empty() || self.machine.stop() != stop_before.as_ref();
         self.journal.is_open |= has_moved;
+        if has_moved && !matches!(input, Input::Sealed { .. }) {
+            self.forget_rewinds();
+        }
         self.journal.push(JournalEntry { now, input: Some(input), order, told, ..JournalEntry::default() });
         Ok(effects)
     }
@@ -157,15 +194,26 @@ impl State {
         self.journal.is_open || self.machine.is_running()
     }
 
-    /// Goes back to `earlier`. Positions go on rising, so that none is given to two events.
+    /// Goes back to `earlier`.
     pub fn go_back(&mut self, earlier: Self, now: u64) -> Result<(), Refusal> {
         // Untrusted text may have left its mark on files that stay, so the session is still treated as having read it.
         let tainted_by = self.machine.tainted_by().map(str::to_owned);
+        self.replace_with(earlier);
+        self.step(now, Input::Rewound { tainted_by }, None).map(drop)
+    }
+
+    /// Becomes another state of the same session. Positions go on rising, so that none is given to two events.
+    pub fn replace_with(&mut self, other: Self) {
         let Journal { length, seq, .. } = self.journal;
-        *self = earlier;
+        *self = other;
         self.journal.length = length;
         self.journal.seq = seq;
-        self.step(now, Input::Rewound { tainted_by }, None).map(drop)
+    }
+
+    /// For a session that has gone on, or is a fork: no earlier rewind can be undone or finished in it.
+    pub fn forget_rewinds(&mut self) {
+        self.rewound = None;
+        self.going_back = None;
     }
 }
 

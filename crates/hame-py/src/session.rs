@@ -93,10 +93,18 @@ impl Session {
         self.spawn(py, job, hame::Session::delete)
     }
 
-    fn rewind(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
-        self.spawn(py, job, |session| async move {
-            let it = session.rewind().await?;
-            Ok((it.turns, it.restored, it.kept, skipped_for_python(it.unrestored), it.unwatched, it.unrecorded))
+    fn rewind(&self, py: Python<'_>, job: &Job, undo: bool) -> PyResult<()> {
+        self.spawn(py, job, move |session| async move {
+            let it = if undo { session.undo_rewind().await? } else { session.rewind().await? };
+            let unrestored = skipped_for_python(it.unrestored);
+            Ok((it.turns, it.restored, it.kept, it.set_aside, unrestored, it.unwatched, it.unrecorded, it.repeated))
+        })
+    }
+
+    fn diff(&self, py: Python<'_>, job: &Job, turn: Option<u64>) -> PyResult<()> {
+        self.spawn(py, job, move |session| async move {
+            let diff = session.diff(turn).await?;
+            Ok((diff.patch, skipped_for_python(diff.left_out)))
         })
     }
 

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use crate::store::Download;
 use crate::tree::{Entries, Node, Reason};
-use crate::{Id, Result, Store, listing};
+use crate::{Error, Id, Result, Store, listing};
 
 /// The snapshots before and after a time in which files could change.
 pub type Span = (Id, Id);
@@ -146,6 +147,25 @@ pub fn differing(store: &dyn Store, span: Span) -> Result<Vec<PathBuf>> {
     changes.paths.retain(|_, change| !change.before.iter().chain(&change.after).any(is_hidden));
     let lost = changes.lost.iter().filter(|path| !is_in_git(path)).map(|path| or_dot(path));
     Ok(changes.files().cloned().chain(lost).collect())
+}
+
+/// Passes to `each` the first and the last version of every file that changed during `spans`, ignored ones included,
+/// unless it is longer than `longest` or damaged.
+pub fn each_version(store: &dyn Store, spans: &[Span], longest: u64, mut each: impl FnMut(&Path, &[u8])) -> Result<()> {
+    let changes = Changes::during(store, spans)?;
+    let mut versions = Vec::new();
+    for (path, change) in &changes.paths {
+        let contents = change.original.iter().chain(&change.after).filter_map(Node::content);
+        versions.extend(contents.filter(|content| content.size <= longest).map(|content| (path, content)));
+    }
+    let mut download = Download::new(store, versions.iter().map(|(_, content)| *content));
+    for (path, content) in versions {
+        match download.file(content) {
+            Err(Error::Damaged(_)) => {}
+            bytes => each(path, &bytes?),
+        }
+    }
+    Ok(())
 }
 
 /// A path as a person is shown it.

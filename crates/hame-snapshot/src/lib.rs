@@ -25,14 +25,14 @@ mod tree;
 mod undo;
 mod write_out;
 
-pub use changes::{Span, changed, differing};
+pub use changes::{Span, changed, differing, each_version};
 pub use error::{Error, Result};
-pub use git::patch::{Patch, ShowsSecret, patch};
+pub use git::patch::{Patch, patch};
 pub use listing::skipped;
 pub use local::{Live, LocalStore};
 pub use options::Options;
 pub use store::{Id, Store};
 pub use take::{Taken, take};
 pub use tree::{Reason, Skipped};
-pub use undo::{Report, Undo, undo};
+pub use undo::{Report, Undo};
 pub use write_out::write_out;

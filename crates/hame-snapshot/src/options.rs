@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 /// The most that one snapshot holds of files that are not ignored, or of all files if it is local.
 pub(crate) const BUDGET: u64 = 4 << 30;
-/// A shorter value may be a stand-in such as `not-needed`, and no file should be lost for holding that.
-const SHORTEST_SECRET: usize = 16;
+/// A shorter value occurs by chance, and no file should be left out for holding that.
+const SHORTEST_SECRET: usize = 8;
 
 /// What [`take`](crate::take) stores and what it skips.
 #[derive(Clone)]
@@ -54,16 +54,6 @@ impl Options {
     /// Never stores a file that holds one of these values, unless the store is a [`LocalStore`](crate::LocalStore).
     pub fn secrets(mut self, values: impl IntoIterator<Item = String>) -> Self {
         self.secrets.extend(values.into_iter().filter(|value| value.len() >= SHORTEST_SECRET));
-        self
-    }
-
-    /// Changes nothing: every snapshot holds `.git`.
-    pub fn with_git(self) -> Self {
-        self
-    }
-
-    /// Changes nothing: every snapshot holds times.
-    pub fn with_times(self) -> Self {
         self
     }
 

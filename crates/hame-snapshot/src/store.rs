@@ -81,12 +81,7 @@ pub(crate) fn fetch(
 
 /// A whole file's bytes.
 pub(crate) fn read(store: &dyn Store, content: &Content) -> Result<Vec<u8>> {
-    let mut download = Download::new(store, [content].into_iter());
-    let mut bytes = Vec::new();
-    for chunk in &content.chunks {
-        bytes.extend(download.chunk(chunk.id)?);
-    }
-    Ok(bytes)
+    Download::new(store, [content].into_iter()).file(content)
 }
 
 /// Stores a small file's bytes as one chunk.
@@ -150,6 +145,14 @@ impl<'a> Download<'a> {
     pub fn new<'c>(store: &'a dyn Store, contents: impl Iterator<Item = &'c Content>) -> Self {
         let upcoming: Vec<Chunk> = contents.flat_map(|content| &content.chunks).copied().collect();
         Self { store, upcoming: upcoming.into_iter(), ready: HashMap::new() }
+    }
+
+    pub fn file(&mut self, content: &Content) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for chunk in &content.chunks {
+            bytes.extend_from_slice(self.chunk(chunk.id)?);
+        }
+        Ok(bytes)
     }
 
     pub fn chunk(&mut self, wanted: Id) -> Result<&[u8]> {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use hame_runtime::{Error, ErrorKind, Result, SkippedFile, host};
+use hame_runtime::host::SnapshotReader;
+use hame_runtime::{Error, ErrorKind, Result};
 use hame_snapshot::{Id, Options, Reason};
 use hame_store::Header;
 use hame_store::objects::{AT_ONCE, Objects, Path, files_of};
@@ -37,14 +38,12 @@ impl Files {
     }
 
     pub async fn take(&self, folder: PathBuf, options: Options) -> Result<String> {
-        let options = options.with_git().with_times().hide(self.objects.bucket().folder());
+        let options = options.hide(self.objects.bucket().folder());
         Ok(self.blocking(move |store| hame_snapshot::take(store, &folder, &options)).await?.to_string())
     }
 
-    pub async fn write_out(&self, snapshot: &str, folder: PathBuf) -> Result<Vec<SkippedFile>> {
-        let snapshot = snapshot.parse()?;
-        let skipped = self.blocking(move |store| hame_snapshot::write_out(store, snapshot, &folder)).await?;
-        Ok(skipped.into_iter().map(host::skipped_file).collect())
+    pub fn reader(&self) -> SnapshotReader {
+        SnapshotReader::new(Arc::new(self.clone()))
     }
 
     /// A sentence on the files that a snapshot left out for a reason that `matters`, if there are any.

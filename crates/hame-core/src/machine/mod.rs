@@ -80,6 +80,16 @@ impl Machine {
                 turn.snapshot = latest.or(turn.snapshot.take());
                 return Ok(Vec::new());
             }
+            Input::Spanned { before, after } => {
+                turn.add_span(before, after);
+                return Ok(Vec::new());
+            }
+            Input::Listed { turn: number, files } => {
+                if number == turn.number {
+                    turn.changed = Some(files);
+                }
+                return Ok(Vec::new());
+            }
             Input::Rewound { tainted_by } => {
                 if let Some(tool) = tainted_by {
                     turn.taint(tool);
@@ -198,6 +208,11 @@ impl Machine {
     /// The snapshots before and after each stretch in which the last turn could change files.
     pub fn spans(&self) -> &[(String, String)] {
         &self.turn.spans
+    }
+
+    /// The record that lists the files which the last turn had changed when it stopped.
+    pub fn changed(&self) -> Option<Ref> {
+        self.turn.changed
     }
 
     /// Whether the last turn could change files in a stretch that has no snapshots.

@@ -37,6 +37,11 @@ pub enum Input {
     Sealed { end: Option<String>, latest: Option<String> },
     /// This earlier state has taken the place of a later one, which had read untrusted text from `tainted_by`.
     Rewound { tainted_by: Option<String> },
+    /// The driver took two snapshots of its own, such as around a hook, and what differs between them is the turn's.
+    /// This starts nothing.
+    Spanned { before: String, after: String },
+    /// `files` lists what the turn with this number has changed so far. This starts nothing.
+    Listed { turn: u64, files: Ref },
 }
 
 /// What the machine must know of the harness, as it stands when a turn begins or goes on.
@@ -54,6 +59,9 @@ pub struct Plan {
     pub context_tokens: Option<u64>,
     /// Whether there is a sandbox to prepare before calls.
     pub workspace: bool,
+    /// Whether a span ends with the calls that can write, rather than when the turn stops.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub call_spans: bool,
 }
 
 /// A person's answer to a waiting call.

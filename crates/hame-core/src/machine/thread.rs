@@ -103,6 +103,7 @@ impl Thread {
         let steered = self.id == 0 && !turn.inbox.is_empty();
         match self.phase {
             Phase::Calling(_) => {}
+            _ if !turn.leave_span() => {}
             _ if steered => {
                 self.phase = Phase::Asking;
                 let work = Work::Open { prompt: turn.inbox[0], briefing: turn.briefing };

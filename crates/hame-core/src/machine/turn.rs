@@ -56,6 +56,8 @@ pub(super) struct Turn {
     /// Whether some stretch of the turn went without one of its snapshots.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub gap: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed: Option<Ref>,
 
     #[serde(skip)]
     pub effects: Vec<Effect>,
@@ -86,6 +88,7 @@ impl Turn {
         (self.steps, self.spent, self.counted) = Default::default();
         self.spans.clear();
         self.gap = false;
+        self.changed = None;
         self.go_on(plan);
     }
 
@@ -157,9 +160,24 @@ impl Turn {
 
     /// Whether the workspace is ready for a call of this risk. If it is not, it is being made so.
     pub fn workspace_ready(&mut self, risk: Risk) -> bool {
+        if risk == Risk::Read && !self.leave_span() {
+            return false;
+        }
         let snapshot = risk != Risk::Read && !self.snapshot_tried;
         if self.plan.workspace && self.chore.is_none() && (snapshot || !self.prepared) {
             self.start_chore(Work::Prepare { snapshot });
+        }
+        self.chore.is_none()
+    }
+
+    /// Whether work that changes no file may start. If a span is open, it is being ended first, so that what a person
+    /// saves while the model thinks is not taken for the turn's. A call that can write runs alone, so none is running.
+    pub fn leave_span(&mut self) -> bool {
+        if !self.plan.call_spans {
+            return true;
+        }
+        if self.span_start.is_some() && self.chore.is_none() {
+            self.start_chore(Work::Snapshot);
         }
         self.chore.is_none()
     }
@@ -195,11 +213,15 @@ impl Turn {
         self.gap |= after.is_none();
         self.snapshot_tried = false;
         if let (Some(before), Some(after)) = (self.span_start.take(), after) {
-            self.snapshot = Some(after.clone());
-            match self.spans.last_mut() {
-                Some(last) if last.1 == before => last.1 = after,
-                _ => self.spans.push((before, after)),
-            }
+            self.add_span(before, after);
+        }
+    }
+
+    pub fn add_span(&mut self, before: String, after: String) {
+        self.snapshot = Some(after.clone());
+        match self.spans.last_mut() {
+            Some(last) if last.1 == before => last.1 = after,
+            _ => self.spans.push((before, after)),
         }
     }
 }

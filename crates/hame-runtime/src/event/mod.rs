@@ -218,6 +218,9 @@ pub struct RunResult {
     /// The calls that wait for a person.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pending: Vec<PendingCall>,
+    /// The files that the turn has changed, from the workspace's root and in order, `.git` and ignored ones aside.
+    #[serde(default)]
+    pub changed: Vec<String>,
     /// The position of the turn's last event, from which a reader can go on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seq: Option<u64>,

@@ -76,6 +76,10 @@ pub async fn result_of(records: &Records, machine: &Machine, session: &str, pric
         Some(Stop::Failed { reason }) => records.entry(*reason).await?.author == Author::Provider,
         _ => false,
     };
+    let changed = match machine.changed() {
+        Some(record) => records.get(record).await?,
+        None => Vec::new(),
+    };
     let spent = machine.spent();
     Ok(RunResult {
         session: session.into(),
@@ -87,6 +91,7 @@ pub async fn result_of(records: &Records, machine: &Machine, session: &str, pric
         reason,
         outage,
         pending: pending_calls(records, machine).await?,
+        changed,
         seq: None,
     })
 }

@@ -1,27 +1,25 @@
 //! What runs a session's turns: this process, or Temporal's workers. The `hame` crate exports none of this.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use hame_core::Prompt;
 use hame_core::machine::{Input, Machine, Plan, Refusal};
-use hame_core::state::State;
 use hame_store::{Filter, Head, Header, Summary};
 use tokio::sync::oneshot;
 
 pub use super::controls::{Control, Controls};
 pub use super::journal::Cursor;
-#[cfg(feature = "store")]
-pub use super::local::skipped_file;
+pub use super::rewind::state_before_turn;
 pub use super::store::store_on;
 pub use crate::event::Events;
 pub use crate::executor::{Executor, ExecutorSetup, event_of, result_of};
 pub use crate::records::Records;
 pub use crate::tools::context::Deps;
-use crate::{Agent, Decision, Error, Event, Result, Rewind, RunResult, Session, SkippedFile, Status};
+pub use crate::workspace::snapshots::SnapshotReader;
+use crate::{Agent, Decision, Error, Event, Result, RunResult, Session, Status};
 
 /// Takes commands for sessions, and gives their events. All else about a session is written once, above it.
 #[async_trait]
@@ -63,11 +61,8 @@ pub trait Host: Send + Sync + 'static {
     /// Emits the session's events after a position, or else those of its latest turn, until that stops.
     async fn watch(&self, id: &str, after: Option<u64>, out: &Events) -> Result<()>;
 
-    /// Takes back what the last turn did to the files, as the session goes back to `earlier`.
-    async fn restore_files(&self, head: &Head, earlier: &State) -> Result<Rewind>;
-
-    /// Writes the session's last snapshot into `folder`, and gives what it left out.
-    async fn write_files(&self, head: &Head, folder: &Path) -> Result<Vec<SkippedFile>>;
+    /// What reads the session's snapshots, if this build keeps any.
+    async fn snapshots(&self, head: &Head) -> Result<Option<SnapshotReader>>;
 }
 
 /// What a claim is for.

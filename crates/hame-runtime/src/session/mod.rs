@@ -4,6 +4,7 @@ mod builder;
 mod claim;
 mod controls;
 mod decision;
+mod files;
 pub(crate) mod history;
 pub mod host;
 mod journal;
@@ -30,6 +31,7 @@ use serde_json::Value;
 
 pub use builder::SessionBuilder;
 pub use decision::Decision;
+pub use files::Diff;
 pub use listing::{SessionFilter, SessionInfo};
 pub use replay::{Difference, Replay};
 pub use rewind::{Rewind, SkippedFile};
@@ -269,6 +271,16 @@ impl Session {
     /// Takes back the last turn, with what it did to the workspace's files. See [`Store::rewind`].
     pub async fn rewind(&self) -> Result<Rewind> {
         self.0.store.rewind(self.id()).await
+    }
+
+    /// Takes back the last rewind, conversation and files. See [`Store::undo_rewind`].
+    pub async fn undo_rewind(&self) -> Result<Rewind> {
+        self.0.store.undo_rewind(self.id()).await
+    }
+
+    /// What one turn changed in the workspace, counting from 1, or with `None` what the whole session did.
+    pub async fn diff(&self, turn: Option<u64>) -> Result<Diff> {
+        self.0.store.diff(self.id(), turn).await
     }
 
     /// Writes the last workspace snapshot into `folder`, which must be new or empty. Returns what it left out.

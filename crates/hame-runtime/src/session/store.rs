@@ -10,7 +10,7 @@ use hame_store::{Filter, Head, Header, now_millis};
 
 use super::claim::Claim;
 use super::host::{Change, Host};
-use super::local::LocalHost;
+use super::local::{LocalHost, LocalSnapshots};
 use super::{Given, Session, SessionFilter, SessionInfo, history};
 use crate::records::Records;
 use crate::workspace::snapshots::Snapshots;
@@ -133,6 +133,7 @@ impl Store {
         let claim = Claim::take(self.host(), id, Change::State).await?;
         let (origin, now) = (claim.head(), now_millis());
         let mut state = origin.state.clone();
+        state.forget_rewinds();
         state.step(now, Input::Withdraw, None).map_err(|why| Error::refused(id, why))?;
         state.finish(now);
         let header = Header { created: now, id_generated: false, ..origin.header.clone() };
@@ -170,7 +171,19 @@ impl Store {
 
     /// What takes a local session's snapshots.
     pub(super) fn snapshots(&self, head: &Head) -> Option<Arc<dyn Snapshots>> {
-        self.local.as_ref()?.snapshots(head)
+        Some(self.local_snapshots()?.taker(head.key))
+    }
+
+    pub(super) fn local_snapshots(&self) -> Option<&Arc<LocalSnapshots>> {
+        self.local.as_ref()?.snapshots.as_ref()
+    }
+
+    /// The input that ends the span which a local session has open.
+    pub(super) async fn seal(&self, head: &Head) -> Result<Option<Input>> {
+        match &self.local {
+            Some(local) => local.seal(head).await,
+            None => Ok(None),
+        }
     }
 
     pub(super) fn records(&self, head: &Head) -> Records {

@@ -118,6 +118,7 @@ impl Limits {
             millis: self.seconds.map(|Seconds(time)| u64::try_from(time.as_millis()).unwrap_or(u64::MAX)),
             context_tokens: self.context_tokens,
             workspace,
+            call_spans: false,
         }
     }
 }

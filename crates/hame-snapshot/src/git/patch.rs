@@ -36,13 +36,10 @@ struct Version {
     bytes: Vec<u8>,
 }
 
-/// Gets a file's path, its two whole versions, and the text that a patch would reveal of them.
-pub type ShowsSecret<'a> = &'a dyn Fn(&Path, [&[u8]; 2], &str) -> bool;
-
 /// The patch of the files that [`changed`](crate::changed) names.
 ///
 /// One that would show a secret is left out: a mark in the value's place would be written when the patch is applied.
-pub fn patch(store: &dyn Store, spans: &[Span], shows_secret: ShowsSecret<'_>) -> Result<Patch> {
+pub fn patch(store: &dyn Store, spans: &[Span], holds_secret: impl Fn(&str) -> bool) -> Result<Patch> {
     let changes = Changes::during(store, spans)?;
     let mut patch = Patch::default();
     patch.left_out.extend(changes.lost.iter().map(|path| Skipped { path: or_dot(path), reason: Reason::Lost }));
@@ -69,9 +66,12 @@ pub fn patch(store: &dyn Store, spans: &[Span], shows_secret: ShowsSecret<'_>) -
         }
         let versions = [bytes_of(old.as_ref()), bytes_of(new.as_ref())];
         let is_secret = if versions.iter().all(|bytes| as_text(bytes).is_some()) {
-            shows_secret(path, versions, &section)
+            // A secret of several lines has a sign in front of each.
+            let unsigned: String = section.split_inclusive('\n').filter_map(|line| line.get(1..)).collect();
+            holds_secret(&unsigned)
         } else {
-            versions.iter().any(|bytes| shows_secret(path, versions, &String::from_utf8_lossy(bytes)))
+            // Without its zeros, ASCII that was saved as UTF-16 reads as itself.
+            versions.iter().any(|bytes| holds_secret(&String::from_utf8_lossy(bytes).replace('\0', "")))
         };
         if is_secret {
             leave_out(Reason::Secret);

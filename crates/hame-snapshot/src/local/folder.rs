@@ -131,14 +131,15 @@ pub(super) struct Temporary {
 }
 
 impl Temporary {
-    const PREFIX: &str = "snapshots-";
+    const PREFIX: &str = "hame-snapshots-";
 
     pub fn new(parent: &Path) -> Result<Self> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(parent).doing("make the folder", parent)?;
-        // Held until the new folder is locked, so that no other process takes it for a dead one's.
-        let _alone = lock(parent, File::lock)?;
         for entry in fs::read_dir(parent).doing("list", parent)?.flatten() {
-            let is_store = entry.file_name().as_encoded_bytes().starts_with(Self::PREFIX.as_bytes());
+            // A folder is locked before it gets its version, so one that is just being made is not taken for dead.
+            let is_store = entry.file_name().as_encoded_bytes().starts_with(Self::PREFIX.as_bytes())
+                && entry.file_type().is_ok_and(|kind| kind.is_dir())
+                && entry.path().join("format").exists();
             if is_store && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
                 let _ = fs::remove_dir_all(entry.path());
             }

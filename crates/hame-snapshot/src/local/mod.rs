@@ -68,16 +68,11 @@ impl LocalStore {
         self
     }
 
-    /// Takes a snapshot, and gives its id.
-    pub fn take(&self, owner: &str, folder: &Path, options: &Options) -> Result<Id> {
-        self.snapshot(owner, folder, options).map(|taken| taken.id)
-    }
-
     /// Takes a snapshot of all in `folder` that cannot be made again, and keeps it while `owner` is [`Live`] and
     /// there is room.
     ///
     /// That is what makes [`collect`](Self::collect) safe while a snapshot's id is on its way into a record.
-    pub fn snapshot(&self, owner: &str, folder: &Path, options: &Options) -> Result<Taken> {
+    pub fn take(&self, owner: &str, folder: &Path, options: &Options) -> Result<Taken> {
         let taken = match self.snapshot_or_nothing(owner, folder, options) {
             Err(Error::Full(_)) => {
                 self.drop_oldest(self.room()?.capacity / 2, 0)?;

@@ -15,7 +15,7 @@ use crate::disk::{self, Place, Root};
 use crate::error::Doing;
 use crate::store::Download;
 use crate::tree::{Node, Reason};
-use crate::{Error, Id, Options, Result, Skipped, Span, Store, listing};
+use crate::{Error, Id, Result, Skipped, Span, Store, listing};
 use git::GitFolders;
 
 /// What to take back.
@@ -57,12 +57,6 @@ enum Outcome {
     Unrestored(Reason),
 }
 
-/// Takes back in `folder` what changed during `spans`.
-pub fn undo(store: &dyn Store, folder: &Path, spans: &[Span]) -> Result<Report> {
-    let now = crate::take(store, folder, &Options { local: true, ..Options::new() })?;
-    run(store, folder, &Undo { spans: spans.into(), since: None, start: now }, now).map(|(report, _)| report)
-}
-
 /// Does the undo, given a snapshot of `folder` as it is `now`. Also gives the paths that are as before the spans.
 pub(crate) fn run(store: &dyn Store, folder: &Path, undo: &Undo, now: Id) -> Result<(Report, BTreeSet<PathBuf>)> {
     let Changes { paths: mut changes, lost } = Changes::during(store, &undo.spans)?;
@@ -96,7 +90,9 @@ pub(crate) fn run(store: &dyn Store, folder: &Path, undo: &Undo, now: Id) -> Res
     // What changed between spans may be the work of a job that a span started, so it is named.
     let gaps: Vec<Span> = undo.spans.windows(2).map(|pair| (pair[0].1, pair[1].0)).collect();
     let between = Changes::during(store, &gaps)?;
-    report.kept.extend(between.files().filter(|path| !changes.contains_key(*path)).cloned());
+    let doubtful: BTreeSet<&PathBuf> = between.files().collect();
+    report.restored.retain(|path| !doubtful.contains(path));
+    report.kept.extend(doubtful.into_iter().cloned());
     report.kept.extend(git.kept.iter().cloned());
     report.unwatched = unwatched(store, now)?;
     tidy(&mut report, &git);

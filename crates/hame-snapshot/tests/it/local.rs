@@ -16,7 +16,7 @@ fn collect(store: &LocalStore, gone: &str, snapshots: &[Id]) {
 #[test]
 fn collecting_frees_only_what_nobody_needs_and_the_files_shrink() {
     let world = World::new("echo shared > shared");
-    let take = |owner| world.store.snapshot(owner, &world.work, &Options::new()).unwrap().id;
+    let take = |owner| world.store.take(owner, &world.work, &Options::new()).unwrap().id;
     let (owned, first) = (take("0"), picture(&world.work));
     world.sh("echo fork > fork");
     let (live, second) = (take("1"), picture(&world.work));
@@ -45,11 +45,11 @@ fn many_can_open_take_and_collect_at_once() {
                     // The same content everywhere, so that one's garbage is what another is about to rely on.
                     fs::write(work.join("file"), round.to_string()).unwrap();
                     let copy = top.join(format!("{owner}-{round}"));
-                    write_out(&store, store.snapshot(&owner, &work, &Options::new()).unwrap().id, &copy).unwrap();
+                    write_out(&store, store.take(&owner, &work, &Options::new()).unwrap().id, &copy).unwrap();
                     assert_eq!(picture(&copy), picture(&work));
                     let gone = format!("{owner} for a moment");
                     fs::write(work.join("file"), (round + 1).to_string()).unwrap();
-                    store.snapshot(&gone, &work, &Options::new()).unwrap();
+                    store.take(&gone, &work, &Options::new()).unwrap();
                     collect(&store, &gone, &[]);
                 }
             });
@@ -78,7 +78,7 @@ fn a_newer_or_damaged_store_is_refused_untouched() {
 #[test]
 fn what_is_collected_is_erased_and_only_the_owner_can_read_the_rest() {
     let world = World::new("echo kept > kept");
-    let take = |owner| world.store.snapshot(owner, &world.work, &Options::new()).unwrap();
+    let take = |owner| world.store.take(owner, &world.work, &Options::new()).unwrap();
     take("0");
     world.sh("echo tell-tale > small; for n in $(seq 20000); do echo tell-tale; done > large");
     take("1");
@@ -103,7 +103,7 @@ fn a_snapshot_that_fails_leaves_nothing_behind() {
     let world = World::new("head -c 3000000 /dev/urandom > large");
     let database = rusqlite::Connection::open(world.top.path().join("store/objects.db")).unwrap();
     database.execute_batch("CREATE TRIGGER fail BEFORE INSERT ON owned BEGIN SELECT RAISE(FAIL, 'no'); END").unwrap();
-    assert!(world.store.snapshot("test", &world.work, &Options::new()).is_err());
+    assert!(world.store.take("test", &world.work, &Options::new()).is_err());
     assert!(world.store_size() < 200_000, "{}", world.store_size());
     database.execute_batch("DROP TRIGGER fail").unwrap();
     assert!(world.contents(world.take()) == picture(&world.work));
@@ -122,7 +122,7 @@ fn a_damaged_object_is_stored_afresh() {
 #[test]
 fn a_temporary_store_goes_with_its_process() {
     let top = tempfile::tempdir().unwrap();
-    fs::create_dir(top.path().join("snapshots-of-a-dead-process")).unwrap();
+    drop(LocalStore::open(top.path().join("hame-snapshots-of-a-dead-process")).unwrap());
     let stores = || fs::read_dir(top.path()).unwrap().filter(|it| it.as_ref().unwrap().path().is_dir()).count();
     let alive = [(); 2].map(|()| LocalStore::temporary(top.path()).unwrap());
     assert_eq!(stores(), 2);
@@ -138,7 +138,7 @@ fn a_store_of_version_2_opens() {
         "umask 022; mkdir -p d node_modules; echo node_modules > .gitignore; seq 13000 > d/large; ln -s d link",
     );
     if std::env::var_os("HAME_WRITE_FIXTURE").is_some() {
-        let taken = LocalStore::open(&fixture).unwrap().snapshot("0", &world.work, &Options::new()).unwrap();
+        let taken = LocalStore::open(&fixture).unwrap().take("0", &world.work, &Options::new()).unwrap();
         fs::remove_dir_all(fixture.join("cache")).unwrap();
         fs::write(fixture.join("snapshot"), taken.id.to_string()).unwrap();
     }

@@ -14,7 +14,7 @@ fn check(world: &World, work: impl FnOnce()) -> Span {
     let (start, before) = (tree(), world.take());
     work();
     let (end, span) = (tree(), (before, world.take()));
-    let patch = patch(&world.store, &[span], &|_, _, _| false).unwrap();
+    let patch = patch(&world.store, &[span], |_| false).unwrap();
     fs::write(world.top.path().join("patch"), &patch.text).unwrap();
     let apply = "git apply --allow-empty --cached";
     let forwards = world.output(&format!("git read-tree {start}; {apply} ../patch; git write-tree"));
@@ -56,7 +56,7 @@ fn random_changes_apply_both_ways() {
 fn a_file_is_left_out_if_its_patch_would_show_a_secret() {
     let world = World::new("(echo hunter2; seq 20) | tee near far > /dev/null; printf 'hunter2\\0' > binary");
     let span = world.span("echo more >> far; echo hunter2 > near; rm binary");
-    let patch = patch(&world.store, &[span], &|_, _, shown| shown.contains("hunter2")).unwrap();
+    let patch = patch(&world.store, &[span], |shown| shown.contains("hunter2")).unwrap();
     assert_eq!(names(patch.left_out.iter().map(|each| &each.path)), ["binary", "near"]);
     assert!(patch.left_out.iter().all(|each| each.reason == Reason::Secret) && patch.text.contains("+more"));
 }

@@ -69,7 +69,7 @@ fn the_repository_around_a_workspace_binds_it_unless_it_ignores_the_workspace() 
 #[test]
 fn a_store_inside_the_workspace_is_left_out() {
     let world = World::new("touch file");
-    let take = || world.store.snapshot("test", world.top.path(), &Options::new()).unwrap().id;
+    let take = || world.store.take("test", world.top.path(), &Options::new()).unwrap().id;
     assert_eq!(world.skipped(take()), ["store: hidden"]);
     assert_eq!(take(), take());
 }
@@ -108,7 +108,7 @@ fn past_the_budget_the_largest_files_go_and_ignored_ones_first() {
     let cases: [(u64, &[&str]); 4] =
         [(14, &[]), (11, &["b.bin"]), (5, &["a.bin", "b.bin", "c"]), (1, &["a.bin", "b.bin", "c", "d"])];
     for (megabytes, expected) in cases {
-        let taken = world.store.snapshot("test", &world.work, &Options::new().budget(megabytes << 20)).unwrap();
+        let taken = world.store.take("test", &world.work, &Options::new().budget(megabytes << 20)).unwrap();
         assert_eq!(names(taken.dropped.iter().map(|each| &each.path)), expected);
         assert_eq!(world.contents(taken.id).len(), 7 - expected.len());
     }

@@ -54,7 +54,7 @@ impl World {
     }
 
     pub fn take_with(&self, options: &Options) -> Id {
-        self.store.snapshot("test", &self.work, options).unwrap().id
+        self.store.take("test", &self.work, options).unwrap().id
     }
 
     pub fn span(&self, script: &str) -> (Id, Id) {

@@ -4,7 +4,6 @@ mod turn;
 pub(crate) mod view;
 mod watch;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,9 +11,8 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hame_core::machine::Input;
-use hame_core::state::State;
-use hame_runtime::host::{Change, Control, Cursor, Events, Host, Profile, Turn};
-use hame_runtime::{Agent, Error, ErrorKind, Event, Result, Rewind, RunResult, SkippedFile, Status};
+use hame_runtime::host::{Change, Control, Cursor, Events, Host, Profile, SnapshotReader, Turn};
+use hame_runtime::{Agent, Error, ErrorKind, Event, Result, RunResult, Status};
 use hame_store::{Filter, Head, Header, Store, Summary, unique};
 
 use crate::Cluster;
@@ -172,16 +170,7 @@ impl Host for TemporalHost {
         Ok(())
     }
 
-    /// The earlier state names the earlier snapshot, from which the next worker makes its copy.
-    async fn restore_files(&self, _head: &Head, _earlier: &State) -> Result<Rewind> {
-        Ok(Rewind::default())
-    }
-
-    async fn write_files(&self, head: &Head, folder: &Path) -> Result<Vec<SkippedFile>> {
-        let Some(snapshot) = &head.state.files else {
-            let problem = format!("session {} has no snapshot of its files", head.id);
-            return Err(Error::new(ErrorKind::Refused, format!("{problem}; it has had no turn, or has no sandbox")));
-        };
-        Files::new(&self.0.objects, &head.header).write_out(snapshot, folder.into()).await
+    async fn snapshots(&self, head: &Head) -> Result<Option<SnapshotReader>> {
+        Ok(Some(Files::new(&self.0.objects, &head.header).reader()))
     }
 }

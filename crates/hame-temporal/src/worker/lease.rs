@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use hame_core::Risk;
 use hame_core::machine::{Outcome, Ticket, Work};
 use hame_core::state::{Journal, State};
+use hame_core::{Ref, Risk};
 use hame_runtime::host::{self, Deps, Events, Executor, ExecutorSetup, Profile};
 use hame_runtime::{Error, ErrorKind, Event, Restrictions, Result};
 use hame_snapshot::{Options, Reason};
@@ -92,7 +92,7 @@ impl Lease {
         let unusable = |error| Error::new(ErrorKind::Failed, format!("cannot make {:?}: {error}", copy.folder));
         tokio::fs::create_dir_all(copy.workspace()).await.map_err(unusable)?;
         if let Some(snapshot) = snapshot {
-            copy.files.write_out(snapshot, copy.workspace()).await?;
+            copy.files.reader().write_out(snapshot, &copy.workspace()).await?;
         }
         *lock(&self.used) = Instant::now();
         Ok(())
@@ -173,18 +173,33 @@ impl Lease {
                 emitted.events.emit(|| Event::notice(left_out));
             }
         }
+        state.files = files.clone().or(state.files);
+        let changed = match self.list_changes(&state).await {
+            Ok(changed) => changed,
+            Err(error) => {
+                emitted.events.emit(|| Event::notice(format!("the changed files cannot be listed: {error}")));
+                None
+            }
+        };
         let saved = self.save(emitted, Some(&state.journal)).await?;
         if let Some(written) = saved.written {
             state.journal.mark_written(written);
         }
-        state.files = files.clone().or(state.files);
         patiently(|| self.writer.publish(&state)).await?;
         if state.machine.is_running() {
             tracing::info!(session = self.session, "turn handed on");
         } else if let Ok(result) = host::result_of(&self.writer.records, &state.machine, &self.session, false).await {
             host::log_stop(&result);
         }
-        Ok(Report::Released { files, saved })
+        Ok(Report::Released { files, changed, saved })
+    }
+
+    /// The number of the turn that has stopped in `state`, and a record that lists the files which it has changed.
+    async fn list_changes(&self, state: &State) -> Result<Option<(u64, Ref)>> {
+        let Some(copy) = self.copy.as_ref().filter(|_| !state.machine.is_running()) else { return Ok(None) };
+        let earlier = host::state_before_turn(&self.writer.records, state).await?;
+        let Some(span) = earlier.and_then(|earlier| earlier.files).zip(state.files.clone()) else { return Ok(None) };
+        Ok(Some((state.machine.turns(), copy.files.reader().list_changed(&[span], &self.writer.records).await?)))
     }
 
     async fn snapshot(&self, options: Options, events: &Events) -> Result<Option<(u64, String)>> {

@@ -227,10 +227,14 @@ impl Schedule {
                 self.moved = Some(Move::Drained);
                 self.queued.push((ticket, (!had_begun).then_some(*work)));
             }
-            (Task::Release { .. }, Ending::Reported(Report::Released { files, saved })) => {
+            (Task::Release { .. }, Ending::Reported(Report::Released { files, changed, saved })) => {
                 self.take_saved(now, saved);
                 self.lease = None;
                 self.state.files = files.or(self.state.files.take());
+                if let Some((turn, files)) = changed {
+                    // Not through `feed`, which would first end the turn with a `finished` event that lacks the list.
+                    let _ = self.state.step(now, Input::Listed { turn, files }, None);
+                }
             }
             (Task::Release { .. }, _) => self.loosen(Hold::Lost),
         }

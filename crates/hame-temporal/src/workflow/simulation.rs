@@ -50,7 +50,9 @@ impl World {
             }
             _ if luck == 0 => return Ending::NeverStarted,
             _ if luck == 1 => return Ending::Reported(Report::Expired),
-            Task::Release { .. } => return Ending::Reported(Report::Released { files: None, saved: self.save(job) }),
+            Task::Release { .. } => {
+                return Ending::Reported(Report::Released { changed: None, files: None, saved: self.save(job) });
+            }
             Task::Perform { .. } if luck == 2 => return Ending::Reported(Report::Declined),
             Task::Perform { work, .. } => work,
         };

@@ -119,6 +119,9 @@ pub enum Report {
     Expired,
     Released {
         files: Option<String>,
+        /// A turn's number, and the record that lists the files which it has changed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        changed: Option<(u64, Ref)>,
         #[serde(flatten)]
         saved: Saved,
     },

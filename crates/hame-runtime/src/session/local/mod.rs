@@ -12,40 +12,32 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use hame_core::machine::Input;
-use hame_core::state::State;
 use hame_store::{Claims, Filter, Head, Summary};
 
-#[cfg(feature = "store")]
-pub use snapshots::skipped_file;
+pub(super) use snapshots::LocalSnapshots;
 
 use super::controls::Control;
 use super::host::{Change, Host, Turn};
 use crate::event::Events;
-use crate::workspace::snapshots::Snapshots;
-use crate::{Error, ErrorKind, Result, Rewind, RunResult, SkippedFile};
+use crate::workspace::snapshots::SnapshotReader;
+use crate::{Result, RunResult};
 use running::Running;
-use snapshots::LocalSnapshots;
 
 pub(super) struct LocalHost {
     store: Arc<dyn Claims>,
     running: Arc<Running>,
-    snapshots: Option<Arc<LocalSnapshots>>,
+    pub snapshots: Option<Arc<LocalSnapshots>>,
 }
 
 impl LocalHost {
     /// With a `folder`, it keeps snapshots there, and other processes may share the store.
     pub fn new(store: Arc<dyn Claims>, folder: Option<&Path>) -> Self {
         let running = Arc::new(Running::new(Arc::clone(&store), folder.is_some()));
-        Self { store, running, snapshots: folder.and_then(LocalSnapshots::in_store) }
-    }
-
-    /// What takes a session's snapshots, unless the store is in memory.
-    pub fn snapshots(&self, head: &Head) -> Option<Arc<dyn Snapshots>> {
-        self.snapshots.as_ref().map(|snapshots| snapshots.taker(head.key))
+        Self { store, running, snapshots: LocalSnapshots::new(folder) }
     }
 
     /// The input that ends the span which a dead run left open, so that what changed since is not the turn's.
-    async fn seal(&self, head: &Head) -> Result<Option<Input>> {
+    pub async fn seal(&self, head: &Head) -> Result<Option<Input>> {
         let Some(snapshots) = self.snapshots.as_ref().filter(|_| head.state.machine.open_span().is_some()) else {
             return Ok(None);
         };
@@ -100,30 +92,10 @@ impl Host for LocalHost {
         watch::watch(self, id, after, out).await
     }
 
-    async fn restore_files(&self, head: &Head, _earlier: &State) -> Result<Rewind> {
-        let machine = &head.state.machine;
-        let mut spans = machine.spans().to_vec();
-        let mut unrecorded = machine.has_gap();
-        let mut rewind = Rewind::default();
-        if let Some((snapshots, folder)) = self.snapshots.as_ref().zip(head.header.workspace.as_ref()) {
-            if let Some(before) = machine.open_span() {
-                let end = snapshots.take_for(head, Some(head.state.alive_until)).await?;
-                unrecorded |= end.is_none();
-                spans.extend(end.map(|end| (before.to_owned(), end)));
-            }
-            if !spans.is_empty() {
-                rewind = snapshots.undo(folder.into(), &spans).await?;
-            }
+    async fn snapshots(&self, _: &Head) -> Result<Option<SnapshotReader>> {
+        match &self.snapshots {
+            Some(snapshots) => snapshots.reader().await.map(Some),
+            None => Ok(None),
         }
-        Ok(Rewind { unrecorded, ..rewind })
-    }
-
-    async fn write_files(&self, head: &Head, folder: &Path) -> Result<Vec<SkippedFile>> {
-        let Some((snapshots, snapshot)) = self.snapshots.as_ref().zip(head.state.machine.snapshot()) else {
-            let why = "one is taken when a tool that can change files runs in a sandbox, if the store is on disk";
-            let message = format!("session {} has no snapshot of its files; {why}", head.id);
-            return Err(Error::new(ErrorKind::Refused, message));
-        };
-        snapshots.write_out(snapshot, folder.into()).await
     }
 }

@@ -1,17 +1,17 @@
-//! Stands in for the snapshots of a store on disk when the `store` feature is off, and so no store has any.
+//! Stands in for a store's snapshots when the `store` feature is off, and so no store has any.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use hame_store::{Head, Store};
 
-use crate::workspace::snapshots::Snapshots;
-use crate::{Result, Rewind, SkippedFile};
+use crate::workspace::snapshots::{SnapshotReader, Snapshots, Span};
+use crate::{Result, Rewind};
 
-pub(super) enum LocalSnapshots {}
+pub(crate) enum LocalSnapshots {}
 
 impl LocalSnapshots {
-    pub fn in_store(_store: &Path) -> Option<Arc<Self>> {
+    pub fn new(_store: Option<&Path>) -> Option<Arc<Self>> {
         None
     }
 
@@ -19,15 +19,21 @@ impl LocalSnapshots {
         match *self {}
     }
 
+    pub async fn reader(&self) -> Result<SnapshotReader> {
+        match *self {}
+    }
+
     pub async fn take_for(&self, _head: &Head, _until: Option<u64>) -> Result<Option<String>> {
         match *self {}
     }
 
-    pub async fn undo(&self, _folder: PathBuf, _spans: &[(String, String)]) -> Result<Rewind> {
-        match *self {}
-    }
-
-    pub async fn write_out(&self, _snapshot: &str, _folder: PathBuf) -> Result<Vec<SkippedFile>> {
+    pub async fn undo(
+        &self,
+        _head: &Head,
+        _spans: &[Span],
+        _since: Option<u64>,
+        _start: &str,
+    ) -> Result<(Rewind, Span)> {
         match *self {}
     }
 

@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use hame_core::Risk;
-use hame_core::machine::{Effect, Input, Machine, Note, Stop, Ticket, Work};
+use hame_core::machine::{Effect, Input, Machine, Note, Plan, Stop, Ticket, Work};
 use hame_core::state::Told;
 use hame_store::now_millis;
 
@@ -83,8 +83,13 @@ impl Runner {
         &self.claim.head().state.machine
     }
 
-    async fn start(&mut self, start: Start, mut begun: Begun) -> Result<()> {
+    fn plan(&self) -> Plan {
         let plan = self.agent.plan();
+        Plan { call_spans: plan.workspace, ..plan }
+    }
+
+    async fn start(&mut self, start: Start, mut begun: Begun) -> Result<()> {
+        let plan = self.plan();
         let crashed = self.machine().is_running();
         self.claim.state().finish(now_millis());
         if let Some(sealed) = self.host.seal(self.claim.head()).await? {
@@ -138,10 +143,7 @@ impl Runner {
 
     async fn decision(&mut self, call: Option<&str>, decision: Decision) -> Result<Input> {
         let machine = &self.claim.head().state.machine;
-        decision
-            .redacted(&self.agent.secrets)
-            .into_input(self.executor.records(), machine, call, self.agent.plan())
-            .await
+        decision.redacted(&self.agent.secrets).into_input(self.executor.records(), machine, call, self.plan()).await
     }
 
     /// Waits out the work in flight, heeding no controls.
@@ -180,6 +182,14 @@ impl Runner {
     }
 
     async fn conclude(mut self: Box<Self>) -> Result<RunResult> {
+        if self.claim.head().state.is_under_way()
+            && let Err(error) = self.note_changes().await
+        {
+            self.registration
+                .turn
+                .emitted
+                .emit(|| Event::notice(format!("the changed files cannot be listed: {error}")));
+        }
         self.pass_on_emitted().await?;
         let has_moved = self.claim.state().finish(now_millis());
         self.commit(false).await?;
@@ -191,6 +201,19 @@ impl Runner {
         }
         self.claim.release().await;
         Ok(result)
+    }
+
+    /// Tells the machine how the turn has left the workspace, and which files it has changed.
+    async fn note_changes(&mut self) -> Result<()> {
+        let Some(snapshots) = self.host.snapshots.clone().filter(|_| !self.machine().spans().is_empty()) else {
+            return Ok(());
+        };
+        if let Some(last) = snapshots.take_for(self.claim.head(), None).await? {
+            // This span is empty. It shows what a job has changed since the last call, which rewind names.
+            self.step(Input::Spanned { before: last.clone(), after: last })?;
+        }
+        let files = snapshots.reader().await?.list_changed(self.machine().spans(), self.executor.records()).await?;
+        self.step(Input::Listed { turn: self.machine().turns(), files }).map(drop)
     }
 
     async fn pulse(&mut self) {
