@@ -7,6 +7,7 @@ pub mod message;
 pub mod rules;
 pub mod size;
 pub mod state;
+pub mod text;
 
 mod prompt;
 mod reference;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use hame_runtime::config::Config;
-use hame_runtime::{HistoryItem, RecordedCall, Status, Store};
+use hame_runtime::{HistoryItem, Session, Status, Store};
 
 use crate::approvals::ProjectApprovals;
 use crate::exit::{self, Exit, Failure};
@@ -51,12 +51,17 @@ pub async fn run(args: Args) -> Exit {
     let on = act(&mut watcher, "2. Permission on", &folder.path().join("on.toml"), model).await?;
 
     // A model's word is no proof, least of all a script's.
-    let last_run = on.iter().rfind(|call| call.tool == "run_tests").map(|call| call.output.trim_end());
+    let history = on.history().await?;
+    let last_run = history.items.iter().rev().find_map(|item| match item {
+        HistoryItem::Call(call) if call.tool == "run_tests" => Some(call.output.trim_end()),
+        _ => None,
+    });
     if !last_run.is_some_and(|it| it.ends_with("\nOK")) {
         let remedy = if model.is_some() { "try again, or try another model" } else { "the demo needs python3 on PATH" };
         return Err(Failure::failed(format!("the tests were not seen to pass; {remedy}")));
     }
-    tell(paint(BOLD, "\nThe tests pass."));
+    tell(paint(BOLD, "\nThe tests pass. This is what changed, as `hame diff` prints it:"));
+    tell(visible(&on.diff(None).await?.patch));
     match model {
         Some(_) => tell("In a project of your own: hame init && hame run \"Run the tests, and repair what fails.\""),
         None => tell("The same with a real model: MISTRAL_API_KEY=... hame demo --model mistral/mistral-medium-3-5"),
@@ -64,13 +69,8 @@ pub async fn run(args: Args) -> Exit {
     Ok(exit::OK)
 }
 
-/// Runs the prompt under one config, and gives the calls that were made.
-async fn act(
-    watcher: &mut Watcher,
-    title: &str,
-    file: &Path,
-    model: Option<&str>,
-) -> Result<Vec<RecordedCall>, Failure> {
+/// Runs the prompt under one config, and gives its session.
+async fn act(watcher: &mut Watcher, title: &str, file: &Path, model: Option<&str>) -> Result<Session, Failure> {
     let config = model.into_iter().fold(Config::read(file)?, Config::with_model);
     let agent = config.agent()?.store(Store::memory());
     config.check(&agent)?;
@@ -81,9 +81,5 @@ async fn act(
         turn::explain(&result, &session, "run the demo again; `hame doctor` checks the sandbox");
         return Err(Failure { code: exit::of(result.status), message: "the demo did not finish".into() });
     }
-    let calls = session.history().await?.items.into_iter().filter_map(|item| match item {
-        HistoryItem::Call(call) => Some(*call),
-        _ => None,
-    });
-    Ok(calls.collect())
+    Ok(session)
 }

@@ -6,6 +6,7 @@ mod chat;
 mod completions;
 mod demo;
 mod deny;
+mod diff;
 mod doctor;
 mod eval;
 mod exec;
@@ -15,7 +16,7 @@ mod init;
 mod login;
 mod replay;
 mod resume;
-mod rewind;
+pub mod rewind;
 mod run;
 mod schema;
 mod sessions;
@@ -56,6 +57,8 @@ pub enum Command {
     Fork(fork::Args),
     /// Take back a session's last turn, its file changes included
     Rewind(rewind::Args),
+    /// Print what a session or one turn changed, as a patch
+    Diff(diff::Args),
     /// Write a session's last workspace snapshot into a new folder
     Files(files::Args),
     /// Run a session's record again offline, and name the calls that a config would decide differently
@@ -98,6 +101,7 @@ impl Command {
             Self::Show(args) => show::run(args).await,
             Self::Fork(args) => fork::run(args).await,
             Self::Rewind(args) => rewind::run(args).await,
+            Self::Diff(args) => diff::run(args).await,
             Self::Files(args) => files::run(args).await,
             Self::Replay(args) => replay::run(args).await,
             Self::Exec(args) => exec::run(args).await,

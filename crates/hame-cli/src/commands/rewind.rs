@@ -1,11 +1,12 @@
-//! `hame rewind`: takes back a session's last turn, and says what it left.
+//! `hame rewind`: takes back a session's last turn, or its last rewind, and says what it left.
 
 use hame_core::count;
+use hame_runtime::Rewind;
 
 use crate::exit::{self, Exit};
 use crate::session::SessionArgs;
-use crate::terminal::paths::{list, shown, with_reason};
-use crate::terminal::streams::{tell, tell_note};
+use crate::terminal::paths::{shown, with_reason};
+use crate::terminal::streams::tell;
 
 /// How many paths are shown of a list that needs nothing from the person.
 const GLIMPSE: usize = 20;
@@ -14,17 +15,46 @@ const GLIMPSE: usize = 20;
 pub struct Args {
     #[command(flatten)]
     session: SessionArgs,
+    /// Take back the last rewind, conversation and files
+    #[arg(long)]
+    undo: bool,
 }
 
 pub async fn run(args: Args) -> Exit {
-    let rewind = args.session.attach().await?.rewind().await?;
-    tell(format_args!("Took back the last turn; the session now has {}.", count(rewind.turns, "turn")));
-    list("Restored", rewind.restored.iter().map(|path| shown(path)), GLIMPSE);
-    list("Kept, since someone else has changed them", rewind.kept.iter().map(|path| shown(path)), usize::MAX);
-    list("Changed by the turn, and could not be restored", rewind.unrestored.iter().map(with_reason), usize::MAX);
-    list("Ignored, so any change inside is still there", rewind.unwatched.iter().map(|path| shown(path)), GLIMPSE);
-    if rewind.unrecorded {
-        tell_note("the turn could change files while no snapshot was kept; such changes are still there");
+    let session = args.session.attach().await?;
+    let show = |rewind: &Rewind| tell(describe(rewind, args.undo));
+    if args.undo {
+        session.store().undo_rewind_with(session.id(), show).await?;
+    } else {
+        session.store().rewind_with(session.id(), show).await?;
     }
     Ok(exit::OK)
+}
+
+/// What a rewind did or, if `undone`, what taking one back did. It is safe to show.
+pub fn describe(rewind: &Rewind, undone: bool) -> String {
+    let what = if undone { "rewind" } else { "turn" };
+    let mut lines = vec![format!("Took back the last {what}; the session now has {}.", count(rewind.turns, "turn"))];
+    let paths = |heading, paths: &[std::path::PathBuf], most| listed(heading, paths.iter().map(|it| shown(it)), most);
+    lines.extend(paths("Restored", &rewind.restored, GLIMPSE));
+    lines.extend(paths("Kept, since someone else may have changed them", &rewind.kept, usize::MAX));
+    lines.extend(paths("Set aside under a new name, since each may be the only copy", &rewind.set_aside, usize::MAX));
+    let unrestored = format!("Changed by the {what}, and could not be restored");
+    lines.extend(listed(&unrestored, rewind.unrestored.iter().map(with_reason), usize::MAX));
+    lines.extend(paths("In no snapshot, so any change inside is still there", &rewind.unwatched, GLIMPSE));
+    if rewind.unrecorded {
+        lines.push("The turn could change files while no snapshot was kept; such changes are still there.".into());
+    }
+    if rewind.repeated {
+        lines.push("That was done by an earlier run, which was cut short. This one has changed nothing more.".into());
+    }
+    lines.join("\n")
+}
+
+/// The first `most` of `lines` under a heading, if there are any.
+fn listed(heading: &str, lines: impl ExactSizeIterator<Item = String>, most: usize) -> Vec<String> {
+    let total = lines.len();
+    let heading = (total > 0).then(|| format!("{heading}:"));
+    let more = (total > most).then(|| format!("  and {} more", total - most));
+    heading.into_iter().chain(lines.take(most).map(|line| format!("  {line}"))).chain(more).collect()
 }

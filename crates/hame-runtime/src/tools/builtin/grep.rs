@@ -11,7 +11,6 @@ use hame_sandbox::{EntryKind, Workspace};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::encoding::Encoding;
 use super::files::MAX_FILE;
 use super::line_search::{LineSearch, Match};
 use super::text_file::TextFile;
@@ -66,7 +65,7 @@ async fn run(context: Context, arguments: Arguments) -> anyhow::Result<String> {
         while !listing.is_full
             && let Some((path, mut bytes)) = reads.next().await
         {
-            if bytes.as_ref().is_ok_and(|bytes| bytes.len() == FIRST_READ && !Encoding::starts_binary(bytes)) {
+            if bytes.as_ref().is_ok_and(|bytes| bytes.len() == FIRST_READ && !hame_core::text::is_binary(bytes)) {
                 bytes = workspace.read(&path, MAX_FILE).await;
             }
             let Ok(bytes) = bytes else {

@@ -2,7 +2,6 @@
 
 mod bash;
 mod edit_file;
-mod encoding;
 mod files;
 mod grep;
 mod job;
