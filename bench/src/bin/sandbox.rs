@@ -28,7 +28,8 @@ async fn main() -> Result<()> {
     let work = top.path().canonicalize()?.join("work");
     time(process::Command::new("git").args(["init", "-q"]).arg(&work))?;
     let sandbox = LocalSandbox::new(&work).start(&Needs::default()).await?;
-    ensure!(sandbox.notices().is_empty(), "this needs the first rung: {}", sandbox.notices().join(" "));
+    let has_namespaces = sandbox.exec(Command::new(["sh", "-c", "[ -e /.hame ]"]), &mut |_, _| {}).await?.code == 0;
+    ensure!(has_namespaces, "this needs namespaces; `hame doctor` says how to allow them");
 
     let warm = compare("command in a running sandbox", "bare bash -c true", warm(&*sandbox).await?, WARM_TARGET);
     let cold = compare("cold hame exec -- true", "bwrap --unshare-all true", cold(&work)?, COLD_TARGET);
