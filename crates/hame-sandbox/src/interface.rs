@@ -80,6 +80,10 @@ pub trait Workspace: Send + Sync + 'static {
         Err(SandboxError::new(format!("this kind of sandbox cannot keep `{program}` running; run it on the host")))
     }
 
+    /// Waits until the commands whose futures were dropped are dead, so that they change no more files. It does not
+    /// wait for any other command.
+    async fn settle(&self) {}
+
     /// What the person should be told about this sandbox, such as a protection that it lacks.
     fn notices(&self) -> Vec<String> {
         Vec::new()

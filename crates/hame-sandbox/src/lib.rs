@@ -25,6 +25,8 @@ mod per_session;
 mod policy;
 #[cfg(all(feature = "local", any(helper, target_os = "macos")))]
 mod proxy;
+#[cfg(all(feature = "local", any(helper, target_os = "macos")))]
+mod refusals;
 mod running;
 mod settings;
 mod shell_files;

@@ -14,6 +14,7 @@ use crate::host::{self, Background};
 use crate::outside::Variables;
 use crate::policy::{Cover, Guard, Layout, Policy, Programs, Region, RootOnly, Scope, Scratch};
 use crate::proxy::{Proxy, Serving};
+use crate::refusals::{Explainer, Surroundings};
 use crate::running::{Output, Running, program_of};
 use crate::settings::Settings;
 use crate::{Command, Ending, Needs, Process, SandboxError, Workspace, shell_files};
@@ -26,20 +27,27 @@ const SYSTEM_FOLDERS: &str = "/usr /bin /sbin /opt /etc /nix/store /System/Libra
     /System/Volumes/Preboot/Cryptexes /Library/Apple /Library/Developer /Library/Frameworks /Library/Java \
     /Applications/Xcode.app /var/db/timezone /var/db/dyld /var/db/xcode_select_link /var/select";
 
+/// Only named sysctls can be read, since `kern.procargs2` shows another process's arguments and environment.
 const BASE: &str = r#"(version 1)
 (deny default)
-(allow process-fork process-exec sysctl-read ipc-posix-sem ipc-posix-shm pseudo-tty file-read-metadata)
+(allow process-fork process-exec ipc-posix-sem ipc-posix-shm pseudo-tty file-read-metadata)
 (allow signal process-info* (target same-sandbox))
 (allow file-read-data (literal "/"))
 (allow file-read* file-write-data file-ioctl (regex #"^/dev/(null|zero|u?random|ptmx|dtracehelper|fd/[0-9]+)$"))
 (allow file-read* file-write* file-ioctl (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
-(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo" "com.apple.trustd.agent"))
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
+(allow sysctl-read (sysctl-name-prefix "hw." "machdep.cpu." "kern.os" "kern.proc.pid." "kern.proc.pgrp." "net.routetable."))
+(allow sysctl-read (sysctl-name "kern.argmax" "kern.boottime" "kern.hostname" "kern.version" "kern.secure_kernel"))
+(allow sysctl-read (sysctl-name "kern.maxfiles" "kern.maxfilesperproc" "kern.maxproc" "kern.ngroups" "kern.ipc.somaxconn"))
+(allow sysctl-read (sysctl-name "kern.usrstack64" "sysctl.proc_cputype" "sysctl.proc_translated" "vm.loadavg"))
 "#;
 
-/// Names are resolved through a socket and services of the system's.
+/// Names are resolved through a socket and services of the system's. `trustd` fetches the URLs in a certificate that it
+/// is asked about, so with any other network it would be a way past the proxy.
 const OPEN_NETWORK: &str = r#"(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
 (allow network-bind network-inbound (local ip))
 (allow system-socket)
+(allow mach-lookup (global-name "com.apple.trustd.agent"))
 (allow mach-lookup (global-name "com.apple.SystemConfiguration.configd" "com.apple.SystemConfiguration.DNSConfiguration"))
 "#;
 
@@ -50,6 +58,7 @@ struct Seatbelt {
     port: Option<u16>,
     variables: Variables,
     guard: Arc<Guard>,
+    explainer: Arc<Explainer>,
     /// Rules are by path, so a cover stays good when the file is replaced.
     covers: Mutex<BTreeSet<(PathBuf, Cover)>>,
     background: Background,
@@ -71,6 +80,7 @@ pub(crate) fn start(settings: &Settings, needs: &Needs, program: &Path) -> Resul
     let (listener, port) = policy.proxy.is_needed().then(|| policy.proxy.listen_on_host()).transpose()?.unzip();
     let mut variables = policy.variables(&home, port);
     variables.insert("TMPDIR".into(), temporary.into());
+    let explainer = Explainer::new(&policy, Surroundings::Host);
     let proxy = Arc::new(policy.proxy);
     let guard = Arc::new(Guard::new(policy.layout.clone(), policy.facts));
     guard.rely_on_covers();
@@ -83,6 +93,7 @@ pub(crate) fn start(settings: &Settings, needs: &Needs, program: &Path) -> Resul
         port,
         variables,
         guard,
+        explainer,
         layout: policy.layout,
         covers: Mutex::default(),
         background,
@@ -160,11 +171,12 @@ impl Workspace for Seatbelt {
     }
 
     async fn exec(&self, command: Command, output: Output<'_>) -> Result<Ending, SandboxError> {
-        self.start(&command.argv, !command.stdin.is_empty())?.finish(&command.stdin, output).await
+        let running = self.start(&command.argv, !command.stdin.is_empty())?;
+        self.explainer.finish(running, &command.stdin, output).await
     }
 
     async fn spawn(&self, argv: Vec<String>) -> Result<Process, SandboxError> {
-        self.start(&argv, true).map(Running::into_process)
+        Ok(self.explainer.clone().process(self.start(&argv, true)?))
     }
 
     async fn write(&self, path: &Path, content: &[u8]) -> io::Result<()> {
@@ -222,5 +234,16 @@ mod tests {
         assert!(listed.contains("(remote tcp \"localhost:") && !listed.contains("(remote ip)"));
         let (open, _) = profile_of(|settings| settings.grants.network.push("open".into())).await;
         assert!(open.contains("(remote ip)"));
+        assert!(open.contains("trustd") && !listed.contains("trustd"));
+    }
+
+    #[tokio::test]
+    async fn the_profile_shows_no_other_processes_arguments() {
+        let (profile, _) = profile_of(|_| {}).await;
+        let rules = Vec::from_iter(profile.lines().filter(|rule| rule.contains("sysctl")));
+        assert!(!rules.is_empty() && rules.iter().all(|rule| rule.starts_with("(allow sysctl-read (sysctl-name")));
+        for name in rules.iter().flat_map(|rule| rule.split('"').skip(1).step_by(2)) {
+            assert!(!"kern.procargs2".starts_with(name) && !"kern.proc.all".starts_with(name), "{name}");
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::Interest;
 
 use super::wire::{self, Message, Received, reply};
@@ -65,6 +66,19 @@ impl Channel {
             }
         }
         Ok(())
+    }
+
+    /// Tells the other end to stop, and still hears when it has.
+    pub fn stop_sending(&self) {
+        if self.owner == std::process::id() {
+            let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Write);
+        }
+    }
+
+    /// After [`stop_sending`](Self::stop_sending), whether the other end has closed.
+    pub fn is_closed(&self) -> bool {
+        let mut polls = [PollFd::new(&self.socket, PollFlags::empty())];
+        poll(&mut polls, Some(&Timespec::default())).is_ok_and(|count| count > 0)
     }
 
     /// Closing would not do: a forked child may hold the socket too.

@@ -17,11 +17,12 @@ use tokio::task::AbortHandle;
 
 use super::channel::outcome;
 use super::container::Container;
-use super::link::Link;
+use super::link::{Busy, Link};
 use super::namespaces::cover_steps;
 use super::patrol::Patrol;
 use super::wire::{MOST_BYTES, Message, request};
 use crate::policy::{Guard, Scope};
+use crate::refusals::Explainer;
 use crate::running::{Output, Running, cannot_start, program_of};
 use crate::unconfined::read_file;
 use crate::{Command, Ending, Entry, EntryKind, Process, SandboxError, Workspace};
@@ -32,7 +33,7 @@ pub(super) enum Mounts {
     Keeper,
     /// Only a new container can have it.
     Restart(Box<Container>),
-    /// Nothing, as the notices say.
+    /// Nothing, since there are no mounts.
     None,
 }
 
@@ -43,6 +44,7 @@ pub(super) struct Confined {
     patrol: Arc<Patrol>,
     patrolling: AbortHandle,
     mounts: Mounts,
+    explainer: Arc<Explainer>,
     /// Held while covers are being made, so that nobody goes ahead without them.
     covering: tokio::sync::Mutex<()>,
     next_look_for_reads: Mutex<Instant>,
@@ -50,7 +52,13 @@ pub(super) struct Confined {
 }
 
 impl Confined {
-    pub fn new(link: Link, guard: Guard, mounts: Mounts, notices: impl IntoIterator<Item = String>) -> Self {
+    pub fn new(
+        link: Link,
+        guard: Guard,
+        mounts: Mounts,
+        explainer: Arc<Explainer>,
+        notices: impl IntoIterator<Item = String>,
+    ) -> Self {
         let (link, guard) = (Arc::new(Mutex::new(Arc::new(link))), Arc::new(guard));
         if !matches!(mounts, Mounts::None) {
             guard.rely_on_covers();
@@ -64,6 +72,7 @@ impl Confined {
             guard,
             link,
             mounts,
+            explainer,
             covering: tokio::sync::Mutex::default(),
             next_look_for_reads: Mutex::new(Instant::now()),
             notices,
@@ -106,6 +115,7 @@ impl Confined {
             ends.extend(stdin_end.as_ref().map(AsFd::as_fd));
             let (watch, facts) = (self.guard.watch(), self.guard.facts.clone());
             let worker = link.begin(Message::new(request::RUN).list(argv, |to, word| to.text(word)), &ends).await?;
+            let worker = Busy::new(link.clone(), worker);
             let ending = Box::pin(async move {
                 let (code, left_nothing) = match worker.receive().await {
                     Ok(reply) => {
@@ -118,7 +128,7 @@ impl Confined {
                             }
                         };
                         if stays != 0 {
-                            link.rest(worker);
+                            worker.rest();
                         }
                         (code as i32, stays != 0)
                     }
@@ -160,7 +170,8 @@ impl Confined {
         if let Some(opened) = path.strip_prefix(&self.root).ok().and_then(|inside| open_beneath(&link.root, inside)) {
             return Ok(opened);
         }
-        Ok(link.ask(Message::new(request::OPEN).text(path)).await?.descriptor()?.into())
+        let opened = link.ask(Message::new(request::OPEN).text(&path)).await;
+        Ok(opened.map_err(|error| self.explainer.file_error(&path, error))?.descriptor()?.into())
     }
 }
 
@@ -182,11 +193,12 @@ impl Workspace for Confined {
     }
 
     async fn exec(&self, command: Command, output: Output<'_>) -> Result<Ending, SandboxError> {
-        self.start(&command.argv, !command.stdin.is_empty()).await?.finish(&command.stdin, output).await
+        let running = self.start(&command.argv, !command.stdin.is_empty()).await?;
+        self.explainer.finish(running, &command.stdin, output).await
     }
 
     async fn spawn(&self, argv: Vec<String>) -> Result<Process, SandboxError> {
-        self.start(&argv, true).await.map(Running::into_process)
+        Ok(self.explainer.clone().process(self.start(&argv, true).await?))
     }
 
     async fn read(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>> {
@@ -202,9 +214,9 @@ impl Workspace for Confined {
         self.guard.check_write(&path, content)?;
         // A few writes can make a repository, which must not be taken for the user's.
         let watch = self.guard.watch();
-        let written = link.ask(Message::new(request::WRITE).text(path).bytes(content)).await;
+        let written = link.ask(Message::new(request::WRITE).text(&path).bytes(content)).await;
         watch.end(true);
-        written.map(drop)
+        written.map(drop).map_err(|error| self.explainer.file_error(&path, error))
     }
 
     async fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
@@ -238,6 +250,10 @@ impl Workspace for Confined {
             }
         }
         Ok(entries)
+    }
+
+    async fn settle(&self) {
+        self.link().settle().await;
     }
 
     fn notices(&self) -> Vec<String> {

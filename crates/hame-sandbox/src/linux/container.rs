@@ -23,6 +23,7 @@ use super::{PROXY_PORT, cannot_start, embedded, ownership_notice};
 use crate::outside::Outside;
 use crate::policy::{Cover, Guard, Policy, Programs, Region, Scope, Scratch};
 use crate::proxy::Proxy;
+use crate::refusals::{Explainer, Surroundings};
 use crate::settings::Settings;
 use crate::{Needs, SandboxError, Workspace};
 
@@ -59,6 +60,7 @@ pub(crate) async fn start(image: &str, settings: &Settings, needs: &Needs) -> Re
     let port = policy.proxy.is_needed().then_some(PROXY_PORT);
     let mut plan = super::plan(settings, &policy.layout, policy.variables(&home, port));
     plan.proxy_port = port.unwrap_or(0);
+    let explainer = Explainer::new(&policy, Surroundings::Image);
     let container = Container {
         options: options(&engine, settings, &policy).await,
         engine,
@@ -72,7 +74,7 @@ pub(crate) async fn start(image: &str, settings: &Settings, needs: &Needs) -> Re
     let notice = ownership_notice(&policy.layout.root);
     let guard = Guard::new(policy.layout, policy.facts);
     let link = container.run(&guard).await?;
-    Ok(Box::new(Confined::new(link, guard, Mounts::Restart(Box::new(container)), notice)))
+    Ok(Box::new(Confined::new(link, guard, Mounts::Restart(Box::new(container)), explainer, notice)))
 }
 
 /// Docker if its daemon answers, or else Podman. The error has the remedy.

@@ -3,6 +3,7 @@
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pipe::{PipeFlags, pipe_with};
@@ -18,6 +19,8 @@ use crate::proxy::{Proxy, Serving};
 
 /// Each counts against the sandbox's processes.
 const MOST_IDLE_WORKERS: usize = 3;
+/// A process can outlast `SIGKILL` while it waits for a disk.
+const KILLING_TIME: Duration = Duration::from_secs(5);
 
 pub(super) enum Failure {
     /// This machine does not allow what the plan asks for: namespaces, or a supervisor.
@@ -50,6 +53,8 @@ pub(super) struct Link {
     init: Channel,
     keeper: Channel,
     idle: Mutex<Vec<Channel>>,
+    /// Workers that are killing a command that was given up.
+    killing: Mutex<Vec<Channel>>,
     events: PipeReader,
     /// The workspace's folder, with the mounts that commands see.
     pub root: OwnedFd,
@@ -84,7 +89,16 @@ impl Link {
         let root = answer.descriptor()?;
         let listener = listener.or(answer.descriptor().ok().map(Into::into));
         let serving = Mutex::new(listener.map(|listener| proxy.serve(listener)).transpose()?);
-        Ok(Self { init, keeper, idle, events: events.into(), root, proxy: proxy.clone(), serving })
+        Ok(Self {
+            init,
+            keeper,
+            idle,
+            killing: Mutex::default(),
+            events: events.into(),
+            root,
+            proxy: proxy.clone(),
+            serving,
+        })
     }
 
     /// Gives a request to a worker, and returns the channel on which that will reply.
@@ -109,6 +123,17 @@ impl Link {
         }
     }
 
+    /// Waits until each command that was given up is dead, which its worker shows by exiting.
+    pub async fn settle(&self) {
+        let workers = std::mem::take(&mut *self.killing.lock().unwrap_or_else(PoisonError::into_inner));
+        let all_exit = async {
+            for worker in workers {
+                while worker.receive().await.is_ok() {}
+            }
+        };
+        let _ = tokio::time::timeout(KILLING_TIME, all_exit).await;
+    }
+
     /// Has a worker carry out a file request.
     pub async fn ask(&self, request: &mut Message) -> io::Result<Received> {
         let worker = self.begin(request, &[]).await?;
@@ -123,7 +148,6 @@ impl Link {
     }
 
     /// A number that stays the same for as long as nothing that a command started runs.
-    #[allow(dead_code, reason = "for the guard")]
     pub async fn activity(&self) -> io::Result<u64> {
         outcome(converse(&self.init, request::ACTIVITY).await?.receive().await?)?.number()
     }
@@ -153,6 +177,38 @@ impl Link {
     /// Blocks, briefly, until the last of the helper's processes has closed its end of the events' pipe.
     pub fn wait_until_ended(&self) {
         let _ = poll(&mut [PollFd::new(&self.events, PollFlags::empty())], Some(&Timespec { tv_sec: 1, tv_nsec: 0 }));
+    }
+}
+
+/// A worker that runs a command. Dropping it before the reply has the worker kill the command.
+pub(super) struct Busy {
+    link: Arc<Link>,
+    worker: Option<Channel>,
+}
+
+impl Busy {
+    pub fn new(link: Arc<Link>, worker: Channel) -> Self {
+        Self { link, worker: Some(worker) }
+    }
+
+    pub async fn receive(&self) -> io::Result<Received> {
+        self.worker.as_ref().ok_or(io::ErrorKind::NotConnected)?.receive().await
+    }
+
+    pub fn rest(mut self) {
+        if let Some(worker) = self.worker.take() {
+            self.link.rest(worker);
+        }
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        let Some(worker) = self.worker.take() else { return };
+        worker.stop_sending();
+        let mut killing = self.link.killing.lock().unwrap_or_else(PoisonError::into_inner);
+        killing.retain(|worker| !worker.is_closed());
+        killing.push(worker);
     }
 }
 

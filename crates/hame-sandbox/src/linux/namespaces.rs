@@ -11,6 +11,7 @@ use super::link::{Failure, Link};
 use super::plan::{self, Action, OWN_FOLDER, Step};
 use super::{DEVICES, PROXY_PORT, SYSTEM_FOLDERS, embedded, landlock, ownership_notice};
 use crate::policy::{Cover, Guard, Home, Layout, Policy, Programs, Region, RootOnly, Scope, real};
+use crate::refusals::{Explainer, Surroundings};
 use crate::settings::Settings;
 use crate::{Needs, hosts};
 
@@ -41,12 +42,13 @@ pub(super) async fn start(settings: &Settings, needs: &Needs) -> Result<Confined
     plan.landlock = landlock::over_mounts(landlock::Version::usable(&policy.outside), &plan.steps);
 
     let notice = ownership_notice(&policy.layout.root);
+    let explainer = Explainer::new(&policy, Surroundings::Empty);
     let guard = Guard::new(policy.layout, policy.facts);
     let due = guard.inspect(Scope::All);
     plan.steps.extend(cover_steps(&due.covers));
     let link = Link::establish(init, &plan, &Arc::new(policy.proxy), listener).await?;
     guard.covered(due);
-    Ok(Confined::new(link, guard, Mounts::Keeper, notice))
+    Ok(Confined::new(link, guard, Mounts::Keeper, explainer, notice))
 }
 
 /// Marks the private folders, and returns the home's path. That is the user's own, unless they granted the real one.

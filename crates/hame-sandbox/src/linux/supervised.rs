@@ -12,6 +12,7 @@ use super::seccomp::{self, Sockets, Supervised};
 use super::{HOW_TO_ALLOW_NAMESPACES, SYSTEM_FOLDERS, embedded, is_at_least, ownership_notice};
 use crate::outside::Variables;
 use crate::policy::{Guard, Layout, Policy, Programs, Region, RootOnly, Scope, Scratch, real};
+use crate::refusals::{Explainer, Surroundings};
 use crate::settings::Settings;
 use crate::{Needs, SandboxError};
 
@@ -85,12 +86,13 @@ async fn try_start(
         ));
     }
 
+    let explainer = Explainer::new(&policy, Surroundings::Host);
     let guard = Guard::new(policy.layout, policy.facts);
     guard.covered(guard.inspect(Scope::All));
     let link = Link::establish(init, &plan, &Arc::new(policy.proxy), listener).await?;
     // From here the keeper removes it, even if this process is killed.
     let _ = folder.keep();
-    Ok(Confined::new(link, guard, Mounts::None, notices))
+    Ok(Confined::new(link, guard, Mounts::None, explainer, notices))
 }
 
 /// Sets the commands' rules, and returns the supervisor's.

@@ -53,6 +53,8 @@ async fn background_work_outlives_its_command_and_a_cancelled_one_but_not_the_sa
         ran = inside.run(&stubborn) => panic!("{ran:?}"),
         () = eventually(|| napping(&cancelled) == 3) => {}
     }
+    inside.0.settle().await;
+    assert!(napping(&cancelled) == 0 || matches!(kind, Kind::Unconfined | Kind::Hosted));
     eventually(|| napping(&cancelled) == 0).await;
     assert_eq!((inside.ok("echo alive").await.as_str(), napping(&kept)), ("alive\n", 1));
     drop(inside);

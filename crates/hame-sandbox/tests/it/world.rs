@@ -14,7 +14,7 @@ use hame_sandbox::{Unconfined, WithEnvironment, Workspace};
 
 pub const GIT: &str = "git -c user.name=Test -c user.email=test@example.com";
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const IMAGE: &str = "localhost/hame-test-empty";
+pub const IMAGE: &str = "localhost/hame-test-empty";
 
 /// Settings under which Podman also runs inside a virtual machine with few privileges and low limits.
 const CONTAINERS_CONF: &str = "[containers]\ndefault_ulimits = ['nofile=1024:1024', 'nproc=4096:4096']\n\
