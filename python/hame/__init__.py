@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ._errors import (
         ConfigError as ConfigError,
         Error as Error,
+        ModelError as ModelError,
         Refused as Refused,
         SessionBusy as SessionBusy,
         SessionNotFound as SessionNotFound,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
         skip as skip,
     )
     from ._messages import Call as Call, Message as Message, Reply as Reply
+    from ._model import Model as Model, ModelRequest as ModelRequest, ModelSpec as ModelSpec
     from ._native import __version__ as __version__
     from ._output import Image as Image, Output as Output
     from ._permissions import (
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
         ask as ask,
         deny as deny,
     )
+    from ._prompt import File as File
     from ._records import (
         Diff as Diff,
         Difference as Difference,
@@ -50,7 +53,7 @@ if TYPE_CHECKING:
         SessionInfo as SessionInfo,
         ToolInfo as ToolInfo,
     )
-    from ._result import RunResult as RunResult, Usage as Usage
+    from ._result import Failure as Failure, RunResult as RunResult, Usage as Usage
     from ._run import Run as Run
     from ._sandbox import (
         Completed as Completed,
@@ -82,15 +85,17 @@ else:
         "_blocking": "run_sync",
         "_commands": "CommandHook CommandTool",
         "_context": "Context",
-        "_errors": "ConfigError Error Refused SessionBusy SessionNotFound StoreError ToolError TurnFailed",
+        "_errors": "ConfigError Error ModelError Refused SessionBusy SessionNotFound StoreError ToolError TurnFailed",
         "_harness": "Harness",
         "_hooks": "CallResult Hook Next Refusal reject retry skip",
         "_messages": "Call Message Reply",
+        "_model": "Model ModelRequest ModelSpec",
         "_native": "__version__",
         "_output": "Image Output",
         "_permissions": "Permissions ToolCall Verdict allow ask deny",
+        "_prompt": "File",
         "_records": "Diff Difference PendingCall Rewind SessionInfo ToolInfo",
-        "_result": "RunResult Usage",
+        "_result": "Failure RunResult Usage",
         "_run": "Run",
         "_sandbox": "Completed ContainerSandbox LocalSandbox MistralSandbox Needs NoSandbox Sandbox Unconfined "
         "Workspace",

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic
 
 from . import _native
 from ._blocking import run_sync
 from ._bridge import perform
 from ._callbacks import Callbacks, Table
-from ._checks import check_takes, check_unchanged, context_for_native, expect, listed, session_id, signature_of, string
+from ._checks import (
+    check_takes,
+    check_unchanged,
+    checked_prompt,
+    context_for_native,
+    expect,
+    listed,
+    session_id,
+    signature_of,
+    string,
+)
 from ._errors import ConfigError
 from ._harness import Harness
 from ._result import Answer, RunResult
@@ -19,7 +29,9 @@ from ._run import Run
 if TYPE_CHECKING:
     from ._answer import AnswerFormat
     from ._context import Context
+    from ._model import ApiKey, Model, ModelSpec
     from ._permissions import Mode, ToolCall, Verdict
+    from ._prompt import Prompt
     from ._records import PendingCall, SessionInfo, Status, ToolInfo
     from ._scripted import ScriptedModel
     from ._session import Session
@@ -43,13 +55,20 @@ class Agent(Generic[Answer]):
     """A model with its instructions, limits and harness. One agent serves any number of sessions, loops and threads.
 
     Args:
-        model: Such as "mistral-medium-3-5", "anthropic/NAME" or "compatible/NAME"; or a `ScriptedModel`.
+        model: Such as "mistral-large-4", "anthropic/NAME" or "compatible/NAME"; or a `Model` or a `ScriptedModel`.
         instructions: The system prompt, or a function of `ctx` that gives it for each prompt.
         briefing: With a sandbox, whether the model is told its folder, system, date, network and time limits.
         agents_md: Whether the model gets the AGENTS.md files that apply. Both are on by default.
         name: In traces, and as the durable task queue.
         base_url: Where the provider's API is, in place of its usual address.
         api_key_env: The variable that holds the provider's key, in place of the usual one.
+        api_key: The key itself, or a function that gives it and is called before each request.
+        api_key_command: A command that prints the key. It runs on the host, and again after a 401.
+        headers: Sent with each request.
+        header_env_vars: Headers whose values are secrets, each with the variable that holds it.
+        extra_body: Merged into the body of each request. `None` removes a member.
+        max_output_tokens: The most tokens of one reply, reasoning included.
+        fallback: Models to try, in order, when this one fails. They inherit none of its settings.
         max_iterations: The most replies of the model in one turn. It wins over `limits.steps`.
         permission_mode: For a call that no rule covers: "risk", "allow", "ask" or "deny".
         permission_policy: A function of `(ctx, call)` that gives `allow()`, `ask(reason)` or `deny(reason)`.
@@ -62,7 +81,7 @@ class Agent(Generic[Answer]):
 
     def __init__(
         self,
-        model: str | ScriptedModel,
+        model: str | Model | ScriptedModel,
         *,
         instructions: Instructions | None = None,
         briefing: bool | None = None,
@@ -71,6 +90,13 @@ class Agent(Generic[Answer]):
         name: str | None = None,
         base_url: str | None = None,
         api_key_env: str | None = None,
+        api_key: ApiKey | None = None,
+        api_key_command: Sequence[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        header_env_vars: Mapping[str, str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        max_output_tokens: int | None = None,
+        fallback: Iterable[str | Model | ScriptedModel | ModelSpec] = (),
         temperature: float | None = None,
         reasoning_effort: str | None = None,
         max_iterations: int | None = None,
@@ -91,6 +117,13 @@ class Agent(Generic[Answer]):
         self.name = name
         self.base_url = base_url
         self.api_key_env = api_key_env
+        self.api_key = api_key
+        self.api_key_command = api_key_command
+        self.headers = headers
+        self.header_env_vars = header_env_vars
+        self.extra_body = extra_body
+        self.max_output_tokens = max_output_tokens
+        self.fallback = tuple(map(_as_spec, listed("fallback", fallback)))
         self.temperature = temperature
         self.reasoning_effort = reasoning_effort
         self.max_iterations = max_iterations
@@ -103,12 +136,13 @@ class Agent(Generic[Answer]):
         self.subagents = tuple(expect("subagents", it, "Subagent") for it in listed("subagents", subagents))
         self.store: Store | None = expect("store", store, "Store")
 
+        check_takes("api_key", api_key)
         check_takes("instructions", instructions, "ctx")
         check_takes("permission_policy", permission_policy, "ctx", "call")
         check_takes("on_approval", on_approval, "ctx", "pending")
         self._file: _native.ConfigFile | None = getattr(self, "_file", None)
-        scripted = None if isinstance(model, str) else expect("model", model, "ScriptedModel")
-        self._scripted = scripted and scripted._native
+        if not isinstance(model, str):
+            expect("model", model, "Model", "ScriptedModel")
         self._answer = _answer_format(response_format, self._file)
         self._output_schema = self._answer and self._answer.schema
         self._answer_check = None if self._answer is None or self._answer.is_plain else self._answer
@@ -132,15 +166,15 @@ class Agent(Generic[Answer]):
         Agent.__init__(agent, file.model or "", harness=harness, **more)
         return agent
 
-    def run(self, prompt: str, *, context: Any = None, deps: Any = None) -> Run[Answer]:
+    def run(self, prompt: Prompt, *, context: Any = None, deps: Any = None) -> Run[Answer]:
         """Runs one turn in a new session. With no store, that session is kept only if it waits for an approval.
 
         Await it for the result, or read its events with `async for`. See `create_session` for `context` and `deps`.
         """
-        prompt, stored = string("a prompt", prompt), context_for_native(context)
+        prompt, stored = checked_prompt(prompt), context_for_native(context)
         return Run(self, deps, lambda: self._built().native.for_one_turn(stored), prompt)
 
-    def run_sync(self, prompt: str, *, context: Any = None, deps: Any = None) -> RunResult[Answer]:
+    def run_sync(self, prompt: Prompt, *, context: Any = None, deps: Any = None) -> RunResult[Answer]:
         """`run`, for a script or a notebook."""
         return run_sync(self.run(prompt, context=context, deps=deps))
 
@@ -259,6 +293,12 @@ class Agent(Generic[Answer]):
     def __repr__(self) -> str:
         name = f"name={self.name!r}, " if self.name else ""
         return f"Agent({name}model={self.model!r}, harness={self.harness!r})"
+
+
+def _as_spec(model: str | Model | ScriptedModel | ModelSpec) -> ModelSpec:
+    from ._model import as_spec
+
+    return as_spec(model)
 
 
 def _answer_format(response_format: Any, file: _native.ConfigFile | None) -> AnswerFormat | None:

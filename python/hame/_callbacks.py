@@ -84,6 +84,16 @@ async def _headers(callbacks: Callbacks, request: _native.Request, function: Any
     return dict(await invoke(function, callbacks.context(request)))
 
 
+async def _api_key(_: Callbacks, __: _native.Request, function: Any) -> object:
+    return await invoke(function)
+
+
+async def _reply(_: Callbacks, __: _native.Request, model: Any, *request: Any) -> object:
+    from ._model import serve
+
+    return await serve(model, *request)
+
+
 async def _policy(callbacks: Callbacks, request: _native.Request, function: Any, call: Any) -> object:
     from ._permissions import ToolCall, verdict_for_native
 
@@ -125,6 +135,8 @@ _ADAPTERS: dict[str, Adapter] = {
     "tool": _tool,
     "instructions": _instructions,
     "headers": _headers,
+    "api_key": _api_key,
+    "reply": _reply,
     "policy": _policy,
     "on_approval": _on_approval,
     "start": _start,

@@ -35,6 +35,15 @@ def string(what: str, value: object) -> str:
     return value
 
 
+def checked_prompt(prompt: object) -> Any:
+    """A prompt as the harness reads it. What reads parts is loaded only if there are any."""
+    if isinstance(prompt, str):
+        return prompt
+    from ._prompt import prompt_for_native
+
+    return prompt_for_native(prompt)
+
+
 def session_id(id: object) -> str:
     return string("a session's id", id)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import json
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import Any, Literal, overload
 
 from . import _native
 from ._output import Image, images_from_json
+from ._prompt import File
 from ._result import Usage
 
 
@@ -33,6 +35,8 @@ class Reply:
     _: KW_ONLY
     reasoning: str = ""
     usage: Usage = dataclasses.field(default_factory=Usage)
+    cut: bool = False
+    """Whether the output limit cut it short. Such a reply is no answer."""
 
     @classmethod
     def say(cls, text: str) -> Reply:
@@ -51,7 +55,8 @@ class Reply:
     @classmethod
     def _from_json(cls, reply: dict[str, Any]) -> Reply:
         calls = tuple(Call(it["tool"], _parsed(it["arguments"]), id=it["id"]) for it in reply.get("calls", ()))
-        return cls(reply["text"], calls, reasoning=reply.get("reasoning", ""), usage=Usage._from_json(reply["usage"]))
+        usage = Usage._from_json(reply["usage"])
+        return cls(reply["text"], calls, reasoning=reply.get("reasoning", ""), usage=usage, cut=reply.get("cut", False))
 
 
 def _parsed(arguments: str) -> Any:
@@ -71,16 +76,25 @@ class Message:
     calls: tuple[Call, ...] = ()
     """An assistant's."""
     call: str | None = None
-    """For a result, the id of the call that it answers. `tool`, `status` and `images` are a result's too."""
+    """For a result, the id of the call that it answers. `tool` and `status` are a result's too."""
     tool: str | None = None
     status: Literal["ok", "error", "blocked"] | None = None
     images: tuple[Image, ...] = ()
+    """A prompt's or a result's."""
+    files: tuple[File, ...] = ()
+    """A prompt's PDFs. Its text files are in `text`."""
 
     @classmethod
     def _from_json(cls, message: dict[str, Any]) -> Message:
         ((role, body),) = message.items()
         if role == "user":
             return cls("user", body)
+        if role == "user_parts":
+            text = "\n\n".join(part["text"] for part in body if "text" in part)
+            images = images_from_json([part["image"] for part in body if "image" in part])
+            pdfs = (part["pdf"] for part in body if "pdf" in part)
+            files = tuple(File(pdf["name"], base64.b64decode(pdf["base64"])) for pdf in pdfs)
+            return cls("user", text, images=images, files=files)
         if role == "assistant":
             return cls("assistant", body["text"], calls=Reply._from_json(body).calls)
         images = images_from_json(body.get("images", []))

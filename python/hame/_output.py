@@ -24,7 +24,7 @@ _IMAGE_STARTS = {
 
 @dataclass(frozen=True)
 class Image:
-    """An image in a result. It reaches the model as an image."""
+    """An image in a prompt or a result. It reaches the model as an image."""
 
     data: bytes = field(repr=False)
     media_type: str = ""

@@ -15,6 +15,18 @@ else:
     Answer = TypeVar("Answer")
 
 StopReason = Literal["completed", "failed", "waiting", "limit", "cancelled", "interrupted"]
+FailureKind = Literal[
+    "guard", "bad_key", "rate_limit", "unavailable", "bad_request", "refusal", "incomplete", "invalid_answer", "harness"
+]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a turn failed, for a program to act on."""
+
+    kind: FailureKind
+    status: int | None = None
+    """The HTTP status with which the model's provider refused the request, if it did."""
 
 
 @dataclass
@@ -26,6 +38,8 @@ class Usage:
     _: KW_ONLY
     cached_input_tokens: int = 0
     """The part of the input that the provider read from its cache."""
+    cache_write_tokens: int = 0
+    """The part that it wrote to its cache."""
 
     @property
     def total_tokens(self) -> int:
@@ -34,7 +48,12 @@ class Usage:
 
     @classmethod
     def _from_json(cls, usage: dict[str, int]) -> Usage:
-        return cls(usage["input_tokens"], usage["output_tokens"], cached_input_tokens=usage["cached_input_tokens"])
+        return cls(
+            usage["input_tokens"],
+            usage["output_tokens"],
+            cached_input_tokens=usage["cached_input_tokens"],
+            cache_write_tokens=usage.get("cache_write_tokens", 0),
+        )
 
 
 @dataclass(kw_only=True)
@@ -52,9 +71,11 @@ class RunResult(Generic[Answer]):
     """The session's id."""
     steps: int
     cost_usd: float | None
-    """If the agent has a price."""
+    """If each model that answered has a price."""
     reason: str | None
     """What failed, or which limit was reached and how to go on."""
+    failure: Failure | None = None
+    """Why it failed, if it did."""
     pending: list[PendingCall]
     """The calls that wait for a person."""
     changed: list[str] = field(default_factory=list)
@@ -78,6 +99,7 @@ class RunResult(Generic[Answer]):
             steps=result["steps"],
             cost_usd=result.get("cost_usd"),
             reason=result.get("reason"),
+            failure=Failure(**result["failure"]) if "failure" in result else None,
             pending=pending,
             changed=result.get("changed", []),
             exceptions=exceptions,

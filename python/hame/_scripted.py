@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from . import _native
-from ._errors import ConfigError
 from ._messages import Conversation, Message, Reply
-from ._output import json_of
+from ._model import reply_for_native
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,13 +43,7 @@ class ScriptedModel:
 
     def then(self, reply: Reply | str) -> ScriptedModel:
         """Adds a reply."""
-        if not isinstance(reply, (Reply, str)):
-            raise ConfigError(f"a scripted reply is a string or a hame.Reply, not {reply!r}")
-        fields = json_of(Reply(reply) if isinstance(reply, str) else reply, "a reply")
-        for call in fields["calls"]:
-            if not isinstance(call["arguments"], str):
-                call["arguments"] = json.dumps(call["arguments"])
-        self._native.then(fields)
+        self._native.then(reply_for_native(reply))
         return self
 
     @property

@@ -48,7 +48,7 @@ class LocalMCP(_Server):
     command: Sequence[str | os.PathLike[str]]
     _: KW_ONLY
     env: Sequence[str] = ()
-    """The names of the variables that are passed in, beside PATH, HOME and the locale."""
+    """The variables that are passed in, beside PATH, HOME, the locale, and those for proxies and CA certificates."""
     folder: str | os.PathLike[str] | None = None
     sandboxed: bool = False
     network: Sequence[str] | Literal["open"] = ()

@@ -14,7 +14,7 @@ from . import _native
 from ._blocking import run_sync
 from ._bridge import Job, perform
 from ._callbacks import Callbacks
-from ._checks import session_id, string
+from ._checks import checked_prompt, session_id, string
 from ._errors import ConfigError, Refused
 from ._messages import Message
 from ._records import Diff, Difference, PendingCall, Rewind, SessionInfo, from_json
@@ -23,6 +23,7 @@ from ._run import Run, result_of, started
 
 if TYPE_CHECKING:
     from ._agent import Agent
+    from ._prompt import Prompt
     from .events import Event
 
 Self = TypeVar("Self", bound="Session[Any]")
@@ -45,14 +46,14 @@ class Session(Generic[Answer]):
         self._jobs: set[Job] = set()
         _open.add(self)
 
-    def run(self, prompt: str) -> Run[Answer]:
+    def run(self, prompt: Prompt) -> Run[Answer]:
         """Runs one turn. Await it for the result, or read its events with `async for`.
 
         It is refused while a call waits. After a crash or a cancel, the calls that were open end as interrupted.
         """
-        return self._turn(string("a prompt", prompt))
+        return self._turn(checked_prompt(prompt))
 
-    async def start(self, prompt: str) -> None:
+    async def start(self, prompt: Prompt) -> None:
         """Begins a turn that goes on by itself, and returns once its start is stored. See `Run.start`."""
         await self.run(prompt).start()
 
@@ -72,7 +73,7 @@ class Session(Generic[Answer]):
             else:
                 yield events._from_json(event)
 
-    def run_sync(self, prompt: str) -> RunResult[Answer]:
+    def run_sync(self, prompt: Prompt) -> RunResult[Answer]:
         """`run`, for a script or a notebook."""
         return run_sync(self.run(prompt))
 
@@ -96,9 +97,9 @@ class Session(Generic[Answer]):
         """Blocks a waiting call, and goes on with the turn. The model is told `reason`."""
         return self._turn((_id_of(call), (False, False, string("by", by), string("reason", reason))))
 
-    async def steer(self, message: str) -> None:
+    async def steer(self, message: Prompt) -> None:
         """Adds a message to the running turn, whoever began it. The model sees it at its next step."""
-        await perform(lambda job: self._native.steer(job, string("a message", message)))
+        await perform(lambda job: self._native.steer(job, checked_prompt(message)))
 
     async def cancel(self) -> bool:
         """Stops the turn that is running or waiting, whoever began it, and says whether there was one.

@@ -5,11 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
 
 from . import _native
 from ._bridge import perform
 from ._checks import session_id
 from ._errors import ConfigError
+
+if TYPE_CHECKING:
+    from ._model import Model, ModelSpec
+    from ._scripted import ScriptedModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,11 +25,13 @@ class Limits:
     """Replies of the model."""
     tokens: int | None = None
     cost_usd: float | None = None
-    """It needs a `Price`."""
+    """Each model must be well known, or have a `Price`."""
     seconds: float | None = None
     """Not counting waits for approval."""
     context_tokens: int | None = None
-    """Compacts before a request would pass this. Without it, when the provider refuses one."""
+    """Compacts before a request would pass this. Default: a well-known model's context size, and at most 200,000."""
+    retry_seconds: float | None = None
+    """How long a rate limit or an overload is waited out. Default: 300."""
     tool_seconds: float | None = None
     """For a tool or a hook that sets no `seconds`. Without it, 120, and the model may give a command up to 1,800."""
     tool_output_bytes: int = 30_000
@@ -33,16 +40,17 @@ class Limits:
 
 @dataclass(frozen=True, kw_only=True)
 class Price:
-    """Dollars per million tokens."""
+    """Dollars per million tokens. What is not set comes from hame's table of well-known models."""
 
-    input: float
-    output: float
+    input: float | None = None
+    output: float | None = None
     cached_input: float | None = None
+    cache_write: float | None = None
 
 
 @dataclass(frozen=True)
 class Subagent:
-    """An agent that the model can hand a task to. It has a conversation of its own, and shares everything else."""
+    """An agent that the model can hand a task to. It has a conversation of its own, and may have a model of its own."""
 
     name: str
     description: str
@@ -50,6 +58,14 @@ class Subagent:
     instructions: str = ""
     tools: Sequence[str] | None = None
     """Globs on the names of the harness's tools. Unless it is set, it has them all."""
+    model: str | Model | ScriptedModel | ModelSpec | None = None
+    """Unless it is set, it uses the agent's model and fallbacks."""
+
+    @property
+    def _model(self) -> ModelSpec | None:
+        from ._model import as_spec
+
+        return None if self.model is None else as_spec(self.model)
 
     def __post_init__(self) -> None:
         if isinstance(self.tools, (list, tuple)) and not all(isinstance(glob, str) for glob in self.tools):

@@ -176,6 +176,9 @@ pub struct Usage {
     pub input_tokens: u64,
     /// The part of the input that the provider read from its cache.
     pub cached_input_tokens: u64,
+    /// The part of the input that the provider wrote to its cache, which costs more than plain input.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub cache_write_tokens: u64,
     /// All output, reasoning included.
     pub output_tokens: u64,
 }
@@ -183,7 +186,7 @@ pub struct Usage {
 impl Usage {
     /// Usage with nothing cached.
     pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
-        Self { input_tokens, cached_input_tokens: 0, output_tokens }
+        Self { input_tokens, output_tokens, ..Self::default() }
     }
 
     /// Input and output together.
@@ -196,8 +199,13 @@ impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
         self.cached_input_tokens = self.cached_input_tokens.saturating_add(other.cached_input_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
     }
+}
+
+fn is_zero(tokens: &u64) -> bool {
+    *tokens == 0
 }
 
 /// A tool as the model is told of it.

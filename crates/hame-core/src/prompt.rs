@@ -273,9 +273,14 @@ macro_rules! from_text {
 from_text!(&str, String, &String, Box<str>, Cow<'_, str>);
 
 impl From<Prompt> for Message {
-    /// A prompt with no image or PDF is a plain [`Message::User`], which every model takes.
+    /// A prompt with no image or PDF is a plain [`Message::User`], which every model takes. In any other, text
+    /// files become texts.
     fn from(prompt: Prompt) -> Self {
-        if prompt.media().next().is_none() { Self::User(prompt.text().into()) } else { Self::UserParts(prompt) }
+        if prompt.media().next().is_none() {
+            return Self::User(prompt.text().into());
+        }
+        let as_read = |part: Part| part.text().map(Part::from).unwrap_or(part);
+        Self::UserParts(prompt.parts.into_iter().map(as_read).collect::<Vec<_>>().into())
     }
 }
 

@@ -1,139 +1,166 @@
-//! Turns a name such as `mistral/mistral-medium-3-5` into a model.
+//! Turns a name such as `mistral/mistral-large-4` into a model.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use reqwest::Url;
+use reqwest::header::HeaderMap;
 
-use crate::Model;
 use crate::anthropic::Anthropic;
 use crate::chat::{self, Dialect};
+use crate::endpoint::{Endpoint, OpenError, may_be_a_key, variable};
 use crate::format::Format;
+use crate::key::{self, Key};
 use crate::provider::Provider;
 use crate::responses::Responses;
 use crate::script_file::ScriptFile;
-use crate::server::{Key, Server};
+use crate::server::Server;
+use crate::{Model, ollama};
 
-/// Where a model is served, if not at its provider's usual place.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Endpoint {
-    /// Such as `http://localhost:8080/v1`.
-    pub base_url: Option<String>,
-    /// The name of the variable that holds the key.
-    pub api_key_env: Option<String>,
-}
-
-/// A mistake in the choice of a model.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct OpenError {
-    /// The setting at fault: `model`, `base_url` or `api_key_env`.
-    pub setting: &'static str,
-    /// The cause and the remedy.
-    pub message: String,
-}
-
-impl OpenError {
-    pub(crate) fn new(setting: &'static str, message: impl Into<String>) -> Self {
-        Self { setting, message: message.into() }
-    }
-}
+/// The model that is named when nothing says which to use.
+pub const DEFAULT_MODEL: &str = "mistral/mistral-large-4";
+/// The headers in which servers take a key. Whoever sets one of them needs no other key.
+const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
 
 struct Service {
     name: &'static str,
-    base_url: fn() -> Option<String>,
+    base_url: Option<&'static str>,
+    /// The variable by which the provider's own SDK is moved, and the version that follows its value.
+    url_variable: Option<(&'static str, &'static str)>,
+    headers_variable: Option<&'static str>,
     key_variable: Option<&'static str>,
     default_model: Option<&'static str>,
     format: fn(model: &str, url: &Url) -> Box<dyn Format>,
 }
 
+const COMPATIBLE: Service = Service {
+    name: "compatible",
+    base_url: None,
+    url_variable: None,
+    headers_variable: None,
+    key_variable: None,
+    default_model: None,
+    format: |model, url| Box::new(Dialect::of_server(url.host_str().unwrap_or_default(), model)),
+};
+
+const MISTRAL_ORIGIN: &str = "https://api.mistral.ai";
+
 const SERVICES: &[Service] = &[
     Service {
         name: "mistral",
-        base_url: || Some(format!("{}/v1", mistral_origin())),
+        base_url: Some("https://api.mistral.ai/v1"),
+        url_variable: Some(("MISTRAL_SERVER_URL", "/v1")),
         key_variable: Some("MISTRAL_API_KEY"),
-        default_model: Some("mistral-medium-3-5"),
+        default_model: Some(DEFAULT_MODEL),
         format: |_, _| Box::new(chat::MISTRAL),
+        ..COMPATIBLE
     },
     Service {
         name: "anthropic",
-        base_url: || Some("https://api.anthropic.com/v1".into()),
+        base_url: Some("https://api.anthropic.com/v1"),
+        url_variable: Some(("ANTHROPIC_BASE_URL", "/v1")),
+        headers_variable: Some("ANTHROPIC_CUSTOM_HEADERS"),
         key_variable: Some("ANTHROPIC_API_KEY"),
-        default_model: Some("claude-sonnet-5-6"),
-        format: |_, _| Box::new(Anthropic),
+        default_model: Some("anthropic/claude-sonnet-5-6"),
+        format: |_, url| Box::new(Anthropic::at(url.host_str().unwrap_or_default())),
     },
     Service {
         name: "openai",
-        base_url: || Some("https://api.openai.com/v1".into()),
+        base_url: Some("https://api.openai.com/v1"),
+        url_variable: Some(("OPENAI_BASE_URL", "")),
         key_variable: Some("OPENAI_API_KEY"),
-        default_model: Some("gpt-6.2-sol"),
+        default_model: Some("openai/gpt-6.2-sol"),
         format: |_, _| Box::new(Responses),
+        ..COMPATIBLE
     },
     Service {
         name: "gemini",
-        base_url: || Some("https://generativelanguage.googleapis.com/v1beta/openai".into()),
+        base_url: Some("https://generativelanguage.googleapis.com/v1beta/openai"),
         key_variable: Some("GEMINI_API_KEY"),
-        default_model: Some("gemini-flash-latest"),
+        default_model: Some("gemini/gemini-flash-latest"),
         format: |_, _| Box::new(chat::GEMINI),
+        ..COMPATIBLE
     },
     Service {
         name: "openrouter",
-        base_url: || Some("https://openrouter.ai/api/v1".into()),
+        base_url: Some("https://openrouter.ai/api/v1"),
         key_variable: Some("OPENROUTER_API_KEY"),
-        default_model: Some("openrouter/auto"),
+        default_model: Some("openrouter/openrouter/auto"),
         format: |model, _| Box::new(Dialect::of_openrouter(model)),
+        ..COMPATIBLE
     },
     Service {
         name: "ollama",
-        base_url: || Some("http://localhost:11434/v1".into()),
-        key_variable: None,
-        default_model: None,
+        base_url: Some("http://localhost:11434/v1"),
         format: |_, _| Box::new(chat::STANDARD),
+        ..COMPATIBLE
     },
-    Service {
-        name: "compatible",
-        base_url: || None,
-        key_variable: None,
-        default_model: None,
-        format: |model, url| Box::new(Dialect::of_server(url.host_str().unwrap_or_default(), model)),
-    },
+    COMPATIBLE,
 ];
 
-/// The model of this name. Nothing is sent until it is asked for a reply.
+/// The model of this name. Nothing is sent, and no command runs, until it is asked for a reply.
 ///
 /// The path in `script/FILE` starts at the current folder, unless it is absolute (`script//tmp/demo.json`).
 pub fn open(name: &str, endpoint: &Endpoint) -> Result<Arc<dyn Model>, OpenError> {
+    endpoint.check()?;
     if let Some(file) = name.strip_prefix("script/") {
         return Ok(Arc::new(ScriptFile::load(Path::new(file))?));
     }
     let (service, model) = split(name)?;
-    let base_url = endpoint.base_url.clone().or_else(service.base_url).ok_or_else(|| {
-        OpenError::new("model", format!("{name} needs a base_url, such as \"http://localhost:8080/v1\""))
-    })?;
-    let url = Url::parse(base_url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or_else(|| {
-        let setting = if endpoint.base_url.is_some() { "base_url" } else { "MISTRAL_SERVER_URL" };
-        OpenError::new("base_url", format!("{setting} must be a URL that starts with http:// or https://"))
-    })?;
-    let key = endpoint.api_key_env.as_deref().or(service.key_variable).map(|variable| read_key(variable, name));
+    let url = service.url(name, endpoint)?;
+    let headers = endpoint.header_map(service.headers_variable)?;
+    let key = service.key(name, endpoint, &headers)?;
     let format = (service.format)(model, &url);
-    Ok(Arc::new(Provider::new(service.name, model, Server::new(url, key.transpose()?, format)?)))
+    let is_ollama = service.name == "ollama" || url.port() == Some(ollama::PORT);
+    let server = Server::new(url, key, headers, format)?;
+    Ok(Arc::new(Provider::new(service.name, model, server, endpoint.extra_body.clone(), is_ollama)))
 }
 
-/// The variables whose values this model sends as its key, and which must therefore be redacted.
+impl Service {
+    fn url(&self, model: &str, endpoint: &Endpoint) -> Result<Url, OpenError> {
+        let moved = self.url_variable.and_then(|(name, version)| {
+            Some((name, format!("{}{version}", variable(name)?.trim_end_matches('/').trim_end_matches(version))))
+        });
+        let (setting, url) = match (&endpoint.base_url, moved, self.base_url) {
+            (Some(url), ..) => ("base_url", url.clone()),
+            (None, Some(moved), _) => moved,
+            (None, None, Some(url)) => ("base_url", url.into()),
+            (None, None, None) => {
+                let remedy = format!("{model} needs a base_url, such as \"http://localhost:8080/v1\"");
+                return Err(OpenError::new("model", remedy));
+            }
+        };
+        let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.ok_or_else(|| {
+            OpenError::new("base_url", format!("{setting} must be a URL that starts with http:// or https://"))
+        })
+    }
+
+    fn key(&self, model: &str, endpoint: &Endpoint, headers: &HeaderMap) -> Result<Option<Key>, OpenError> {
+        if let Some(key) = &endpoint.api_key {
+            return Ok(Some(Key::new(key.clone())));
+        }
+        let Some(name) = endpoint.api_key_env.as_deref().or(self.key_variable) else { return Ok(None) };
+        let fail = |message: String| Err(OpenError::new("api_key_env", message));
+        if may_be_a_key(name) {
+            return fail("api_key_env must be the name of an environment variable, such as \"MISTRAL_API_KEY\"".into());
+        }
+        let is_optional = endpoint.api_key_env.is_none() && KEY_HEADERS.iter().any(|name| headers.contains_key(*name));
+        match variable(name) {
+            Some(value) if key::is_one_line(&value) => Ok(Some(Key::from_variable(name, value))),
+            Some(_) => fail(format!("{name} has a control character, so it is no key")),
+            None if is_optional => Ok(None),
+            None => fail(format!("{name} is not set; export the API key for {model} in it")),
+        }
+    }
+}
+
+/// The variables whose values this model sends as its key or in its headers, and which must therefore be redacted.
 pub fn key_variables(name: &str, endpoint: &Endpoint) -> Vec<String> {
     let usual = split(name).ok().and_then(|(service, _)| service.key_variable);
-    let variable = endpoint.api_key_env.as_deref().or(usual).filter(|name| !may_be_a_key(name));
-    variable.map(String::from).into_iter().collect()
-}
-
-/// Whether what was given as a variable's name may be the key itself, which must be neither repeated nor stored.
-///
-/// Mistral's keys, among others, are also legal names: long runs of letters and digits that are not all capitals.
-pub fn may_be_a_key(name: &str) -> bool {
-    let is_legal = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    let is_random = |part: &str| part.len() >= 24 && part.bytes().any(|byte| byte.is_ascii_lowercase());
-    !is_legal || (name.split('_').any(is_random) && std::env::var_os(name).is_none())
+    let key = endpoint.api_key_env.as_deref().or(usual);
+    let variables = key.into_iter().chain(endpoint.header_env_vars.values().map(String::as_str));
+    variables.filter(|name| !may_be_a_key(name)).map(String::from).collect()
 }
 
 /// Every provider's usual key variable, in the order that [`default_model`] tries them.
@@ -145,14 +172,19 @@ pub fn provider_key_variables() -> impl Iterator<Item = &'static str> {
 pub fn default_model() -> Option<String> {
     SERVICES.iter().find_map(|service| {
         variable(service.key_variable?)?;
-        Some(format!("{}/{}", service.name, service.default_model?))
+        service.default_model.map(String::from)
     })
 }
 
 /// The origin of Mistral's models, connectors and skills, with no final slash.
 pub fn mistral_origin() -> String {
-    let origin = variable("MISTRAL_SERVER_URL").unwrap_or_else(|| "https://api.mistral.ai".into());
+    let origin = variable("MISTRAL_SERVER_URL").unwrap_or_else(|| MISTRAL_ORIGIN.into());
     origin.trim_end_matches('/').trim_end_matches("/v1").into()
+}
+
+/// The provider in a model's name. A bare name is Mistral's.
+pub fn provider_of(name: &str) -> &str {
+    name.split_once('/').map_or("mistral", |(provider, _)| provider)
 }
 
 fn split(name: &str) -> Result<(&'static Service, &str), OpenError> {
@@ -169,20 +201,4 @@ fn split(name: &str) -> Result<(&'static Service, &str), OpenError> {
         return Err(OpenError::new("model", format!("{name:?} names no model; write \"{provider}/NAME\"")));
     }
     Ok((service, model))
-}
-
-fn read_key(name: &str, model: &str) -> Result<Key, OpenError> {
-    if may_be_a_key(name) {
-        let remedy = "api_key_env must be the name of an environment variable, such as \"MISTRAL_API_KEY\"";
-        return Err(OpenError::new("api_key_env", remedy));
-    }
-    match variable(name) {
-        Some(value) => Ok(Key { variable: name.into(), value }),
-        None => Err(OpenError::new("api_key_env", format!("{name} is not set; export the API key for {model} in it"))),
-    }
-}
-
-/// Trimmed, since a key that came from a file often ends in a line break.
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }

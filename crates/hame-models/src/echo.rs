@@ -31,6 +31,14 @@ pub struct Part {
     pub fields: Fields,
 }
 
+/// The field of a reasoning part that holds the tag which opened it, if it came between tags in the text.
+pub const OPENING_TAG: &str = "tag";
+
+/// Whether a part came as one of OpenAI's messages that tell what the model is about to do.
+pub fn is_commentary(fields: Option<&Fields>) -> bool {
+    fields.and_then(|fields| fields.get("phase")).is_some_and(|phase| phase == "commentary")
+}
+
 /// The opaque part for these parts, if they hold anything to send back.
 pub fn store(model: &str, prefix: Option<String>, parts: &[Part]) -> Option<Value> {
     let needed = parts.iter().any(|part| part.kind == Kind::Reasoning || !part.fields.is_empty());
@@ -91,7 +99,8 @@ pub fn plain(reply: &Reply) -> Vec<Piece<'_>> {
     std::iter::once(Piece::Text(&reply.text, None)).chain(calls).collect()
 }
 
-fn take<'a>(text: &mut &'a str, bytes: usize) -> Option<&'a str> {
+/// The first `bytes` of `text`, which is left with the rest.
+pub fn take<'a>(text: &mut &'a str, bytes: usize) -> Option<&'a str> {
     let (taken, rest) = text.split_at_checked(bytes)?;
     *text = rest;
     Some(taken)

@@ -1,9 +1,11 @@
 //! Builds the HTTP clients of hame: proxy variables are honoured, and the CA store is read only once TLS is used.
 
 use std::error::Error;
+use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use reqwest::Url;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, CryptoProvider};
@@ -20,6 +22,20 @@ pub fn builder() -> reqwest::ClientBuilder {
         .tls_backend_preconfigured(tls)
         .user_agent(concat!("hame/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(Duration::from_secs(30))
+}
+
+/// A [`builder`] for requests to `url`. A proxy has another loopback, so one on this machine's is never proxied.
+pub fn builder_for(url: &Url) -> reqwest::ClientBuilder {
+    if is_loopback(url) { builder().no_proxy() } else { builder() }
+}
+
+/// Whether the URL's host is this machine.
+pub fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).trim_end_matches('.');
+    match host.parse::<IpAddr>() {
+        Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
+        Err(_) => host == "localhost" || host.ends_with(".localhost"),
+    }
 }
 
 /// The TLS settings of [`builder`], with no application protocol chosen.

@@ -85,31 +85,6 @@ impl<'a> Field<'a> {
     }
 }
 
-/// What surrounded a string in one event. Most of a stream is that same event with another string in its place, and
-/// comparing the rest is far cheaper than parsing it.
-#[derive(Default)]
-pub struct Envelope {
-    around: String,
-    hole: usize,
-}
-
-impl Envelope {
-    /// `field` must have been read from `event`.
-    pub fn learn(&mut self, event: &str, field: Field<'_>) {
-        self.hole = field.raw().as_ptr().addr() - event.as_ptr().addr();
-        self.around.clear();
-        self.around.reserve(event.len());
-        self.around.extend([&event[..self.hole], &event[self.hole + field.raw().len()..]]);
-    }
-
-    /// The string, if the event differs from the learnt one in nothing else.
-    pub fn open<'a>(&self, event: &'a str) -> Option<Field<'a>> {
-        let (before, after) = self.around.split_at(self.hole);
-        let inside = event.strip_prefix(before)?.strip_suffix(after).filter(|inside| inside.starts_with('"'))?;
-        serde_json::from_str(inside).ok()
-    }
-}
-
 /// Reads a string as bytes, since only then does half of a surrogate pair not fail the whole event.
 struct Lossy;
 
@@ -161,4 +136,22 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for First<T> {
 /// Whether the text is a whole JSON object that any provider's parser would take.
 pub fn is_object(text: &str) -> bool {
     text.trim_end().ends_with('}') && matches!(serde_json::from_str(text), Ok(Value::Object(_)))
+}
+
+/// The members of an object, without those that are null.
+pub fn members_of(object: Value) -> Map<String, Value> {
+    let Value::Object(mut members) = object else { return Map::new() };
+    members.retain(|_, value| !value.is_null());
+    members
+}
+
+/// Lays `patch` over `members`: objects merge, a null takes a member out, and anything else replaces it.
+pub fn merge(members: &mut Map<String, Value>, patch: &Map<String, Value>) {
+    for (key, value) in patch {
+        match (members.get_mut(key), value) {
+            (_, Value::Null) => drop(members.shift_remove(key)),
+            (Some(Value::Object(inner)), Value::Object(patch)) => merge(inner, patch),
+            _ => drop(members.insert(key.clone(), value.clone())),
+        }
+    }
 }

@@ -60,6 +60,10 @@ pub fn data_url(image: &Image) -> String {
     format!("data:{};base64,{}", image.media_type, image.base64)
 }
 
+pub fn pdf_url(base64: &str) -> String {
+    format!("data:application/pdf;base64,{base64}")
+}
+
 fn is_plain(name: &str) -> bool {
     (1..=64).contains(&name.len()) && name.chars().all(is_plain_char)
 }

@@ -9,12 +9,17 @@ mod catalog;
 mod chat;
 mod draft;
 mod echo;
+mod endpoint;
 mod extras;
 mod failure;
 mod format;
 mod json;
+mod key;
+mod known;
 mod legal;
+mod media;
 mod model;
+mod ollama;
 mod provider;
 mod responses;
 mod schema;
@@ -22,10 +27,14 @@ mod script_file;
 mod scripted;
 mod server;
 mod sse;
+mod think;
 mod transcript;
 
 pub use catalog::{
-    Endpoint, OpenError, default_model, key_variables, may_be_a_key, mistral_origin, open, provider_key_variables,
+    DEFAULT_MODEL, default_model, key_variables, mistral_origin, open, provider_key_variables, provider_of,
 };
+pub use endpoint::{Endpoint, OpenError, may_be_a_key};
+pub use key::{ApiKey, KeyFunction};
+pub use known::{Known, Rates, Tier, known};
 pub use model::{Delta, Model, ModelError, ModelErrorKind, Request, RequestCache};
 pub use scripted::{ScriptedModel, SeenRequest};

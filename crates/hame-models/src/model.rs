@@ -5,14 +5,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use hame_core::message::{Message, Reply, ToolSpec};
+use hame_core::message::{Message, Reply, ToolSpec, Usage};
 use serde_json::Value;
 
 /// A language model. One call is one attempt: hame does the retrying, and drops the future to cancel.
 #[async_trait]
 pub trait Model: Send + Sync + 'static {
-    /// The name in records and traces, such as `mistral/mistral-medium-3-5`.
+    /// The name in records and traces, such as `mistral/mistral-large-4`.
     fn name(&self) -> &str;
+
+    /// Whether it reads [`Message::UserParts`]. If not, a prompt with an image or a PDF fails, and is not sent without.
+    fn takes_attachments(&self) -> bool {
+        false
+    }
+
+    /// The most tokens that a request may have, if it knows. hame compacts before a request would pass that.
+    fn context_tokens(&self) -> Option<u64> {
+        None
+    }
 
     /// Gives the next reply, passing its pieces to `stream` as they come.
     async fn reply(
@@ -39,6 +49,10 @@ pub struct Request<'a> {
     pub temperature: Option<f64>,
     /// Sent only when set.
     pub reasoning_effort: Option<&'a str>,
+    /// The most tokens of the reply, if the agent sets that.
+    pub max_output_tokens: Option<u64>,
+    /// Whether no later request will start as this one does, so that a write to the provider's cache would be wasted.
+    pub one_off: bool,
     /// Room for work that need not be done again at the next step.
     pub cache: &'a mut RequestCache,
 }
@@ -54,6 +68,8 @@ impl<'a> Request<'a> {
             output_schema: None,
             temperature: None,
             reasoning_effort: None,
+            max_output_tokens: None,
+            one_off: false,
             cache,
         }
     }
@@ -83,6 +99,10 @@ pub enum Delta<'a> {
     Text(&'a str),
     /// More of the reasoning.
     Reasoning(&'a str),
+    /// Something that a person should know, such as that an image was left out. It is no part of the reply.
+    Notice(&'a str),
+    /// A key or a token that the model is about to use, which hame then redacts wherever it turns up.
+    Secret(&'a str),
 }
 
 /// Why a model gave no reply.
@@ -96,12 +116,25 @@ pub struct ModelError {
     pub message: String,
     /// How long the provider asked hame to wait.
     pub retry_after: Option<Duration>,
+    /// The HTTP status of the provider's answer. It is 200 if the error came inside the stream.
+    pub status: Option<u16>,
+    /// What the attempt used all the same. It counts toward the turn's cost and limits.
+    pub usage: Usage,
+    /// For an overflow, how many tokens would fit, if the provider said.
+    pub context_tokens: Option<u64>,
 }
 
 impl ModelError {
-    /// An error with no `retry_after`.
+    /// An error that has only a kind and words.
     pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), retry_after: None }
+        Self {
+            kind,
+            message: message.into(),
+            retry_after: None,
+            status: None,
+            usage: Usage::default(),
+            context_tokens: None,
+        }
     }
 }
 
@@ -109,8 +142,10 @@ impl ModelError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ModelErrorKind {
-    /// A passing fault: hame waits and asks again.
+    /// A passing fault: hame asks again, a few times.
     Retry,
+    /// A rate limit or an overload: hame waits and asks again, for as long as `retry_seconds` allows.
+    Busy,
     /// The request does not fit the context: hame compacts and asks again.
     Overflow,
     /// The key is wrong or lacks the right.

@@ -106,6 +106,7 @@ impl<'a> Rewriter<'a> {
         let Some(node) = schema.as_object_mut() else { return };
         let depth = self.open.len();
         node.shift_remove("$schema");
+        modernise(node);
         match self.subset {
             Subset::OpenApi => {
                 self.inline(node);
@@ -171,6 +172,24 @@ impl<'a> Rewriter<'a> {
                 }
             }
         }
+    }
+}
+
+/// Respells what older drafts allowed and draft 2020-12, by which providers check a schema, does not.
+fn modernise(node: &mut Object) {
+    for (flag, bound) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
+        if let Some(&Value::Bool(is_exclusive)) = node.get(flag) {
+            node.shift_remove(flag);
+            if is_exclusive && let Some(number) = node.shift_remove(bound) {
+                node.insert(flag.into(), number);
+            }
+        }
+    }
+    if node.get("required").is_some_and(|required| !required.is_array()) {
+        node.shift_remove("required");
+    }
+    if node.get("type").is_some_and(|name| name == "any") {
+        node.shift_remove("type");
     }
 }
 

@@ -125,6 +125,10 @@ impl Model for ScriptFile {
         &self.name
     }
 
+    fn takes_attachments(&self) -> bool {
+        true
+    }
+
     async fn reply(
         &self,
         request: Request<'_>,

@@ -123,6 +123,10 @@ impl Model for ScriptedModel {
         "scripted"
     }
 
+    fn takes_attachments(&self) -> bool {
+        true
+    }
+
     async fn reply(
         &self,
         request: Request<'_>,

@@ -1,5 +1,7 @@
 //! Splits a stream of bytes into the data of server-sent events. Every provider repeats an event's name in its data.
 
+use serde_json::{Value, json};
+
 /// Keeps what is left over between two reads. An event that arrives in one read is not copied.
 #[derive(Default)]
 pub struct Events {
@@ -56,6 +58,11 @@ impl Events {
         } else if let Some(data) = data_of(&self.line) {
             self.data.extend_from_slice(data);
             self.data.push(b'\n');
+        } else if let Some(error) = self.line.strip_prefix(b"error:") {
+            // llama.cpp's own field, which is passed on as the event that other servers send.
+            let error = String::from_utf8_lossy(error);
+            let error = serde_json::from_str(&error).unwrap_or_else(|_| Value::from(error));
+            each(&json!({"error": error}).to_string())?;
         }
         self.line.clear();
         Ok(())

@@ -3,23 +3,28 @@
 //! The request is one buffer with the messages last. A step takes the buffer back from the HTTP client, removes the
 //! two closing brackets and adds the new messages, so nothing of the history is copied.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hame_core::message::{Image, Message, Reply, ToolResult};
+use hame_core::message::{Message, Reply, ToolResult};
+use hame_core::{Part, Prompt};
+use serde_json::{Map, Value, json};
 
 use crate::echo::{self, Echo, Piece};
 use crate::extras::{Extra, Extras};
-use crate::format::Format;
-use crate::json::Writer;
+use crate::format::{Content, Format, SentResult};
+use crate::json::{self, Writer};
+use crate::schema::{self, Subset};
 use crate::{Request, legal};
 
 const CLOSING: &str = "]}";
 /// Below this size, moving the buffer at each step costs next to nothing.
 const SMALL: usize = 16 * 1024;
 
-/// What stands in for an image that is not sent.
-pub const NO_IMAGE: &str = "\n[This result had an image, which was left out because the model cannot read it.]";
+/// What stands in for an image or a PDF that is not sent.
+const NO_IMAGE: &str = "\n[This result had an image, which was left out because the model cannot read it.]";
+const NO_ATTACHMENT: &str = "[An image or a PDF was attached here, and was left out because the model cannot read it.]";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -51,20 +56,31 @@ pub struct Transcript {
 }
 
 impl Transcript {
-    /// A request with no messages yet. `remote_name` is the model's name at its provider.
-    pub fn new(
+    /// An empty request to the model of this full name, which must be opened next.
+    pub fn new(model: &Arc<str>, extras: Extras) -> Self {
+        Self { model: model.clone(), extras, ..Self::default() }
+    }
+
+    /// Writes all that comes before the messages. `remote_name` is the model's name at its provider.
+    pub fn open(
+        &mut self,
         format: &dyn Format,
-        model: &Arc<str>,
-        remote_name: &str,
         request: &Request<'_>,
-        extras: Extras,
-    ) -> Self {
-        let mut transcript = Self { model: model.clone(), extras, ..Self::default() };
-        transcript.json.raw("{").member("model", remote_name).member("stream", &true);
-        transcript.json.optional("temperature", request.temperature);
-        format.open(request, &mut transcript);
-        transcript.close();
-        transcript
+        remote_name: &str,
+        extra_body: &Map<String, Value>,
+    ) {
+        let mut settings =
+            json::members_of(json!({"model": remote_name, "stream": true, "temperature": request.temperature}));
+        settings.extend(format.settings(request, self));
+        json::merge(&mut settings, extra_body);
+        self.json.raw("{").members(Some(&settings));
+        format.open(request, &self.extras.tools(request.tools), self);
+        self.close();
+    }
+
+    /// The model's full name.
+    pub fn model(&self) -> &str {
+        &self.model
     }
 
     /// Whether this is the start of a request for these messages to this very model.
@@ -89,7 +105,11 @@ impl Transcript {
     fn add(&mut self, format: &dyn Format, message: &Message, rest: &[Arc<Message>]) -> usize {
         match message {
             Message::User(text) => {
-                format.user(legal::not_blank(text), self);
+                format.user(&[Content::Text(legal::not_blank(text).into())], self);
+                self.previous = Some(Role::User);
+            }
+            Message::UserParts(prompt) => {
+                format.user(&self.content(prompt), self);
                 self.previous = Some(Role::User);
             }
             Message::Assistant(reply) if !reply.calls.is_empty() || !reply.text.trim().is_empty() => {
@@ -97,8 +117,8 @@ impl Transcript {
                 self.previous = Some(Role::Assistant);
             }
             Message::Tool(_) => {
-                let results = rest.iter().map_while(|message| match &**message {
-                    Message::Tool(result) => Some(result),
+                let results = rest.iter().zip(self.position..).map_while(|(message, position)| match &**message {
+                    Message::Tool(result) => Some(self.sent_result(result, position)),
                     _ => None,
                 });
                 let results: Vec<_> = results.collect();
@@ -127,12 +147,45 @@ impl Transcript {
         self.extras.allow(extra, self.position)
     }
 
-    /// The images of a result that can be sent, and whether any cannot.
-    pub fn images<'a>(&mut self, result: &'a ToolResult) -> (Vec<&'a Image>, bool) {
-        let sendable = |image: &&Image| legal::is_readable(image) && self.allow(Extra::Images);
-        let images: Vec<_> = result.images.iter().filter(sendable).collect();
-        let some_left_out = images.len() < result.images.len();
-        (images, some_left_out)
+    /// The effort to ask for. Where a model has refused `none`, that is the lowest that all take.
+    pub fn effort<'a>(&mut self, request: &Request<'a>) -> Option<&'a str> {
+        request
+            .reasoning_effort
+            .map(|effort| if effort == "none" && !self.allow(Extra::NoEffort) { "low" } else { effort })
+    }
+
+    /// Whether to ask the provider to cache the request.
+    pub fn wants_cache(&mut self, request: &Request<'_>) -> bool {
+        !request.one_off && self.allow(Extra::CacheHint)
+    }
+
+    /// A tool's schema in this subset, or in the smallest if the server has refused a schema without saying whose.
+    pub fn tool_schema<'a>(&mut self, parameters: &'a Value, subset: Subset) -> Cow<'a, Value> {
+        let is_simple = subset == Subset::OpenApi || !self.allow(Extra::FullSchemas);
+        schema::for_tool(parameters, if is_simple { Subset::OpenApi } else { subset })
+    }
+
+    fn content<'a>(&self, prompt: &'a Prompt) -> Vec<Content<'a>> {
+        let content = prompt.parts().iter().enumerate().filter_map(|(index, part)| match part {
+            _ if !self.extras.allows_media((self.position, index)) => Some(Content::Text(NO_ATTACHMENT.into())),
+            Part::Image(image) => Some(Content::Image(image)),
+            Part::Pdf { name, base64 } => Some(Content::Pdf { name, base64 }),
+            _ => part.text().filter(|text| !text.trim().is_empty()).map(Content::Text),
+        });
+        content.collect()
+    }
+
+    fn sent_result<'a>(&self, result: &'a ToolResult, position: usize) -> SentResult<'a> {
+        let mut sent = SentResult { result, text: result.output.as_str().into(), images: Vec::new() };
+        for (index, image) in result.images.iter().enumerate() {
+            if legal::is_readable(image) && self.extras.allows_media((position, index)) {
+                sent.images.push(image);
+            }
+        }
+        if sent.images.len() < result.images.len() {
+            sent.text.to_mut().push_str(NO_IMAGE);
+        }
+        sent
     }
 
     /// A reply's pieces, with its reasoning and signatures if this model made them and would still accept them.

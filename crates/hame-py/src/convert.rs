@@ -129,8 +129,14 @@ pub fn exception(py: Python<'_>, error: &Error) -> PyErr {
         ErrorKind::Store => "StoreError",
         _ => "Error",
     };
-    let made = py.import("hame._errors").and_then(|errors| errors.call_method1(class, (error.to_string(),)));
-    made.map_or_else(|failure| failure, PyErr::from_value)
+    let make = || {
+        let made = py.import("hame._errors")?.call_method1(class, (error.to_string(),))?;
+        if let Some(failure) = error.failure() {
+            made.call_method1("_set_details", (Json::of(&failure), Json::of(&error.usage()), error.cost_usd()))?;
+        }
+        PyResult::Ok(made)
+    };
+    make().map_or_else(|failure| failure, PyErr::from_value)
 }
 
 pub fn config_error(py: Python<'_>, message: impl Into<String>) -> PyErr {

@@ -10,9 +10,10 @@ use tokio::sync::Mutex;
 
 use crate::agent::forked;
 use crate::callback::Routes;
-use crate::convert::{Json, Parcel, Text, exception};
+use crate::convert::{Json, Parcel, exception};
 use crate::definition::Ruling;
 use crate::mailbox::{Job, Letter};
+use crate::prompt::AnyPrompt;
 use crate::runtime::Held;
 
 #[pyclass(frozen, module = "hame._native")]
@@ -28,7 +29,7 @@ pub struct Session {
 /// What sets a turn going: a prompt, a decision on a call, or `None` to resume.
 #[derive(FromPyObject)]
 pub enum Start {
-    Prompt(Text),
+    Prompt(AnyPrompt),
     Decide(Option<String>, Ruling),
 }
 
@@ -38,7 +39,7 @@ impl Session {
     fn turn(&self, py: Python<'_>, job: &Job, start: Option<Start>, report: &str, last: bool) -> PyResult<()> {
         let session = if last { self.session.take().ok_or_else(|| self.closed(py))? } else { self.get(py)? };
         let run = match start {
-            Some(Start::Prompt(Text(prompt))) => session.run(prompt),
+            Some(Start::Prompt(AnyPrompt(prompt))) => session.run(prompt),
             Some(Start::Decide(call, Ruling(decision))) => session.decide(call.as_deref(), decision),
             None => session.resume(),
         };
@@ -60,7 +61,7 @@ impl Session {
         Ok(Events(Held::new(Arc::new(Mutex::new(self.get(py)?.events(after))))))
     }
 
-    fn steer(&self, py: Python<'_>, job: &Job, message: Text) -> PyResult<()> {
+    fn steer(&self, py: Python<'_>, job: &Job, message: AnyPrompt) -> PyResult<()> {
         self.spawn(py, job, |session| session.steer(message.0))
     }
 

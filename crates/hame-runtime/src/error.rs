@@ -1,6 +1,9 @@
 //! The one error that the API returns.
 
 use hame_core::machine::Refusal;
+use hame_core::message::Usage;
+
+use crate::{Failure, FailureKind};
 
 /// The result of hame's own operations.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -11,6 +14,15 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    turn: Option<Box<FailedTurn>>,
+}
+
+/// What an error knows of the turn that it ended.
+#[derive(Clone, Debug)]
+struct FailedTurn {
+    failure: Failure,
+    usage: Usage,
+    cost_usd: Option<f64>,
 }
 
 /// The kinds of [`Error`].
@@ -34,12 +46,37 @@ pub enum ErrorKind {
 impl Error {
     /// An error of this kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), turn: None }
     }
 
     /// Its kind.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Why the turn failed, if this is of the kind [`ErrorKind::Failed`].
+    pub fn failure(&self) -> Option<Failure> {
+        let untyped = (self.kind == ErrorKind::Failed).then(|| FailureKind::Harness.into());
+        self.turn.as_ref().map(|turn| turn.failure).or(untyped)
+    }
+
+    /// The tokens that the failed turn had used.
+    pub fn usage(&self) -> Usage {
+        self.turn.as_ref().map(|turn| turn.usage).unwrap_or_default()
+    }
+
+    /// What the failed turn had cost, if its models have a price.
+    pub fn cost_usd(&self) -> Option<f64> {
+        self.turn.as_ref()?.cost_usd
+    }
+
+    pub(crate) fn of_turn(message: String, failure: Failure, usage: Usage, cost_usd: Option<f64>) -> Self {
+        Self { turn: Some(Box::new(FailedTurn { failure, usage, cost_usd })), ..Self::failed(message) }
+    }
+
+    /// A hook refused, for this reason.
+    pub(crate) fn guard(reason: String) -> Self {
+        Self::of_turn(reason, FailureKind::Guard.into(), Usage::default(), None)
     }
 
     pub(crate) fn config(message: impl Into<String>) -> Self {

@@ -8,6 +8,7 @@ pub mod config;
 mod error;
 mod event;
 mod executor;
+mod failure;
 mod hooks;
 mod records;
 mod session;
@@ -28,6 +29,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use event::{Edit, Event, PendingCall, PlanStep, RunResult, StepStatus};
 pub use executor::ToolInfo;
 pub use executor::gate::Next;
+pub use failure::{Failure, FailureKind};
 pub use hame_core::Status;
 pub use hooks::{Flow, Hook};
 pub use session::history::{History, HistoryItem, RecordedCall, RecordedDecision};
@@ -35,7 +37,7 @@ pub use session::{
     Decision, Difference, EventStream, Replay, Rewind, Run, Session, SessionBuilder, SessionFilter, SessionInfo,
     SkippedFile, Store, host,
 };
-pub use spec::{CommandHook, CommandTool, HookEvent, Limits, Price, Subagent};
+pub use spec::{CommandHook, CommandTool, HookEvent, Limits, ModelSpec, Price, Subagent};
 pub use tools::context::{Context, State};
 #[cfg(feature = "mcp")]
 pub use tools::mcp;

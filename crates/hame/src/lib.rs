@@ -11,7 +11,7 @@
 //! }
 //!
 //! # #[tokio::main] async fn main() -> hame::Result<()> {
-//! // A scripted model needs no key. `Agent::new("mistral-medium-3-5")` takes a real one.
+//! // A scripted model needs no key. `Agent::new("mistral-large-4")` takes a real one.
 //! let model = ScriptedModel::new([Reply::call("get_weather", json!({ "city": "Paris" })), Reply::say("It is mild.")]);
 //! let agent = Agent::with_model(model).harness(Harness::new().tool(get_weather));
 //! assert_eq!(agent.run("Do I need a coat?").await?.answer, "It is mild.");
@@ -35,10 +35,11 @@ pub use hame_models::{Model, ScriptedModel};
 #[cfg(feature = "mcp")]
 pub use hame_runtime::mcp::{Connector, LocalMcp, Mcp, RemoteMcp, ToolChange};
 pub use hame_runtime::{
-    Agent, CommandHook, CommandTool, Context, Decision, Difference, Edit, Error, ErrorKind, Event, EventStream, Flow,
-    Harness, History, HistoryItem, Hook, HookEvent, IntoOutput, Limits, Next, Output, PendingCall, PlanStep, Price,
-    RecordedCall, RecordedDecision, Replay, Result, Rewind, Run, RunResult, Session, SessionBuilder, SessionFilter,
-    SessionInfo, SkippedFile, State, Status, StepStatus, Store, Subagent, Tool, ToolCall, ToolInfo,
+    Agent, CommandHook, CommandTool, Context, Decision, Difference, Edit, Error, ErrorKind, Event, EventStream,
+    Failure, FailureKind, Flow, Harness, History, HistoryItem, Hook, HookEvent, IntoOutput, Limits, ModelSpec, Next,
+    Output, PendingCall, PlanStep, Price, RecordedCall, RecordedDecision, Replay, Result, Rewind, Run, RunResult,
+    Session, SessionBuilder, SessionFilter, SessionInfo, SkippedFile, State, Status, StepStatus, Store, Subagent, Tool,
+    ToolCall, ToolInfo,
 };
 #[cfg(feature = "skills")]
 pub use hame_runtime::{Skill, SkillInfo};

@@ -44,7 +44,7 @@ fn serve(mut stream: &TcpStream, targets: &Mutex<Vec<String>>) -> Option<()> {
         _ if !head.contains(&format!("authorization: Bearer {KEY}")) => (401, json!({"detail": "Unauthorized"})),
         "/v1/connectors" => (200, json!({"items": [{"name": "mail"}], "pagination": {"next_cursor": "2"}})),
         "/v1/connectors?cursor=2" => (200, json!({"items": [{"name": "my wiki"}], "pagination": {}})),
-        "/v1/connectors/my%20wiki" => (200, json!({"is_authenticated": signed_in})),
+        "/v1/connectors/my%20wiki?fetch_user_data=true" => (200, json!({"is_authenticated": signed_in})),
         "/v1/connectors/my%20wiki/auth_url" => (200, json!({"auth_url": "https://login.example/wiki", "ttl": 60})),
         "/v1/connectors-gateway/my%20wiki/mcp" if signed_in => gateway(&message),
         "/v1/connectors-gateway/my%20wiki/mcp" => {

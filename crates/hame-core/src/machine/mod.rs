@@ -5,6 +5,7 @@
 mod calls;
 mod protocol;
 mod thread;
+mod trouble;
 mod turn;
 
 use serde::{Deserialize, Serialize};
@@ -243,4 +244,9 @@ fn abandon_work(root: &mut Thread, turn: &mut Turn) {
 fn go_on(root: &Thread, turn: &mut Turn, plan: Plan) {
     turn.go_on(plan);
     root.visit(&mut |thread| thread.parked().for_each(|request| turn.tell(Note::ApprovalNeeded { request })));
+}
+
+/// Keeps a field that has its default out of what is stored.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

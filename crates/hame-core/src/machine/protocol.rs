@@ -57,11 +57,24 @@ pub struct Plan {
     pub millis: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context_tokens: Option<u64>,
+    /// Where the agent's own model is compacted if `context_tokens` is not set. A context that cannot shrink may pass it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_context_tokens: Option<u64>,
+    /// The longest that the waits between one reply and the next may take together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_millis: Option<u64>,
     /// Whether there is a sandbox to prepare before calls.
     pub workspace: bool,
     /// Whether a span ends with the calls that can write, rather than when the turn stops.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub call_spans: bool,
+}
+
+impl Plan {
+    /// The size at which the agent's own context is compacted, if that is known.
+    pub fn window(&self) -> Option<u64> {
+        self.context_tokens.into_iter().chain(self.default_context_tokens).min()
+    }
 }
 
 /// A person's answer to a waiting call.
@@ -140,6 +153,8 @@ pub enum Outcome {
         briefing: Ref,
     },
     Replied(Replied),
+    /// Ends `Ask` and `Compact` when the model was asked, and gave no reply that can be used.
+    Unanswered(Unanswered),
     /// `head` is the whole new transcript, of `tokens`.
     Compacted {
         head: Ref,
@@ -199,6 +214,50 @@ pub struct Replied {
     pub refusal: Option<Text>,
     /// Whether an answer must pass [`Work::Check`].
     pub check: bool,
+    /// Set if it has no calls, and is no whole answer either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub incomplete: Option<Incomplete>,
+    /// As [`Plan::default_context_tokens`], for the model that replied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context_tokens: Option<u64>,
+}
+
+/// A reply that is empty, cut short, or a call written as text.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Incomplete {
+    /// What the model is told.
+    pub feedback: Text,
+    /// Why the turn fails, if it does.
+    pub reason: Ref,
+}
+
+/// An attempt on a model that failed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unanswered {
+    pub setback: Setback,
+    pub reason: Ref,
+    /// What it cost all the same.
+    pub spent: Spent,
+    /// How many models the thread has: its own, and the fallbacks.
+    pub models: usize,
+    /// Whether the cause could be an overflow in words that are not known as one.
+    pub may_be_too_large: bool,
+}
+
+/// Why an attempt on a model failed, as far as it bears on what to do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Setback {
+    /// Another try may go better.
+    Passing { retry_after_millis: Option<u64> },
+    /// A rate limit or an overload, which ends by itself.
+    Busy { retry_after_millis: Option<u64> },
+    /// The request is too large. `context_tokens` would fit, if the provider said.
+    Overflow { context_tokens: Option<u64> },
+    /// This model will not take the request, though another may.
+    Rejected,
+    /// No model is to be asked again.
+    Final,
 }
 
 /// What requests cost.
@@ -206,16 +265,20 @@ pub struct Replied {
 pub struct Spent {
     pub usage: Usage,
     pub nano_usd: u64,
+    /// Whether some of the usage has no known price, so that `nano_usd` is not the whole cost.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub unpriced: bool,
 }
 
 impl Spent {
     pub(super) fn add(&mut self, other: Self) {
         self.usage += other.usage;
         self.nano_usd = self.nano_usd.saturating_add(other.nano_usd);
+        self.unpriced |= other.unpriced;
     }
 }
 
-/// Why work failed, as far as it bears on what to do next.
+/// Why work failed. The first two come only from stored histories, where they stand for a [`Setback`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
@@ -256,6 +319,9 @@ pub struct ThreadView {
     pub transcript: Transcript,
     #[serde(default)]
     pub stretch: Stretch,
+    /// Which model to ask: 0 for the thread's own, and then the fallbacks.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub model: usize,
 }
 
 /// A turn's run from its prompt, or from where it went on, to its next stop. Traces are named after it.
@@ -309,13 +375,38 @@ pub enum Closure {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Note {
-    Reply { agent: Option<String>, reply: Ref },
-    Call { agent: Option<String>, call: CallRef },
-    Result { agent: Option<String>, piece: Piece },
-    ApprovalNeeded { request: Ref },
-    Retrying { agent: Option<String>, reason: Ref, delay_millis: u64 },
-    Compacted { agent: Option<String>, from_tokens: u64, to_tokens: u64 },
-    Warning { reason: Ref },
+    Reply {
+        agent: Option<String>,
+        reply: Ref,
+    },
+    Call {
+        agent: Option<String>,
+        call: CallRef,
+    },
+    Result {
+        agent: Option<String>,
+        piece: Piece,
+    },
+    ApprovalNeeded {
+        request: Ref,
+    },
+    Retrying {
+        agent: Option<String>,
+        reason: Ref,
+        delay_millis: u64,
+    },
+    Compacted {
+        agent: Option<String>,
+        from_tokens: u64,
+        to_tokens: u64,
+    },
+    Warning {
+        reason: Ref,
+    },
+    /// Compacting did not get a request accepted, so the context is again as it was.
+    Restored {
+        agent: Option<String>,
+    },
 }
 
 /// Why a turn is not running.

@@ -3,17 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::calls::Calls;
+use super::trouble::{Remedy, SQUEEZES, Trouble};
 use super::turn::Turn;
-use super::{Approval, CallRef, Decision, Fault, Limit, Note, Outcome, Piece, Replied, Stop, Text};
-use super::{ThreadView, Ticket, Transcript, Work};
+use super::{Approval, CallRef, Decision, Incomplete, Limit, Note, Outcome, Piece, Replied, Stop, Text};
+use super::{Setback, ThreadView, Ticket, Transcript, Unanswered, Work};
 use crate::Ref;
 
-const RETRIES: u32 = 4;
-const FIRST_BACKOFF_MILLIS: u64 = 500;
-const LONGEST_WAIT_MILLIS: u64 = 120_000;
-/// By how much each compaction in a row divides the budget, before the context counts as too small. The steps grow
-/// since a session can move to a model whose context is a small part of the last one's.
-const SQUEEZES: [u64; 4] = [1, 2, 8, 48];
+/// How often in a row a reply that is no whole answer goes back to the model.
+const INCOMPLETES: u32 = 3;
 const MISFITS: u64 = 3;
 const CIRCLES_TO_WARN: u64 = 5;
 const CIRCLES_TO_STOP: u64 = 10;
@@ -36,6 +33,18 @@ pub(super) struct Thread {
     trouble: Trouble,
     /// The digest of the latest calls and results, and how many times in a row it has come.
     circle: (u64, u64),
+    /// How many replies in a row were no whole answer.
+    #[serde(skip_serializing_if = "super::is_default")]
+    incompletes: u32,
+    /// The model that it asks: 0 for its own, and then the fallbacks.
+    #[serde(skip_serializing_if = "super::is_default")]
+    model: usize,
+    /// The size to stay under with that model, as its replies and refusals have shown it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    window: Option<u64>,
+    /// The size that the last compaction left, if even that was too much for the window.
+    #[serde(skip_serializing_if = "super::is_default")]
+    incompressible: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -46,16 +55,6 @@ enum Phase {
     Calling(Calls),
     Checking(Ref),
     Answered(Ref),
-}
-
-/// What has gone wrong since the last reply.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Trouble {
-    retries: u32,
-    delay_millis: u64,
-    squeezes: u32,
-    /// The provider refused the request as too long, and no compaction has followed yet.
-    overflowed: bool,
 }
 
 impl Thread {
@@ -70,15 +69,31 @@ impl Thread {
         self.forgive();
     }
 
-    /// Forgets past retries and repeats, here and below.
+    /// Forgets past retries and repeats, and goes back to the first model, here and below.
     pub fn forgive(&mut self) {
-        (self.trouble, self.circle) = Default::default();
+        self.trouble = Trouble::default();
+        self.circle = (0, 0);
+        self.incompletes = 0;
+        self.use_model(0);
         self.calls_mut().into_iter().flat_map(Calls::children_mut).for_each(Self::forgive);
+    }
+
+    fn use_model(&mut self, model: usize) {
+        self.model = model;
+        self.window = None;
+        self.incompressible = 0;
     }
 
     pub fn view(&self, turn: &Turn) -> ThreadView {
         let (agent, transcript) = (self.agent.clone(), self.transcript.clone());
-        ThreadView { id: self.id, agent, briefing: turn.briefing, transcript, stretch: turn.stretch() }
+        ThreadView {
+            id: self.id,
+            agent,
+            briefing: turn.briefing,
+            transcript,
+            stretch: turn.stretch(),
+            model: self.model,
+        }
     }
 
     pub fn answer(&self) -> Option<Ref> {
@@ -150,7 +165,7 @@ impl Thread {
         }
         let (thread, delay_millis) = (self.view(turn), std::mem::take(&mut self.trouble.delay_millis));
         let work = match self.compaction_budget(turn) {
-            Some(_) if self.trouble.squeezes as usize >= SQUEEZES.len() => {
+            Some(_) if self.trouble.is_squeezed_out() => {
                 return turn.halt(Stop::Limit(Limit::Context));
             }
             Some(budget) => Work::Compact { thread, task: self.task, budget, delay_millis },
@@ -164,11 +179,22 @@ impl Thread {
     /// The size to compact to, if the next request is or may be too long.
     fn compaction_budget(&self, turn: &Turn) -> Option<u64> {
         let Trouble { squeezes, overflowed, .. } = self.trouble;
-        let ceiling = turn.plan.context_tokens.unwrap_or(u64::MAX);
-        // Sizes are estimates and the reply needs room, so the first compaction comes early.
-        let threshold = if squeezes == 0 { ceiling - ceiling / 10 } else { ceiling };
+        let limit = turn.plan.context_tokens.unwrap_or(u64::MAX);
+        let window = self.window(turn).map(|window| window.max(self.incompressible.saturating_add(window / 2)));
+        let ceiling = limit.min(window.unwrap_or(u64::MAX));
+        // Sizes are estimates and the reply needs room, so the first compaction comes early. After it, only the
+        // user's own limit stands in the way of a try.
+        let threshold = if squeezes == 0 { ceiling - ceiling / 10 } else { limit };
         let budget = if overflowed { (self.tokens / 4 * 3).min(ceiling) } else { ceiling };
         (overflowed || self.tokens > threshold).then_some(budget / SQUEEZES.get(squeezes as usize).unwrap_or(&1))
+    }
+
+    fn window(&self, turn: &Turn) -> Option<u64> {
+        self.window.or(turn.plan.default_context_tokens.filter(|_| self.id == 0 && self.model == 0))
+    }
+
+    fn narrow_window(&mut self, tokens: Option<u64>) {
+        self.window = self.window.into_iter().chain(tokens).min();
     }
 
     /// Takes `outcome` if this thread or one below it awaits `ticket`.
@@ -201,7 +227,9 @@ impl Thread {
                 turn.tell(Note::Compacted { agent: self.agent.clone(), from_tokens: self.tokens, to_tokens: tokens });
                 self.transcript = Transcript { head: Some(head), tail: Vec::new() };
                 self.tokens = tokens;
-                self.trouble = Trouble { squeezes: self.trouble.squeezes + 1, ..Trouble::default() };
+                self.trouble.compacted();
+                let is_too_much = self.window(turn).is_some_and(|window| tokens > window - window / 10);
+                self.incompressible = if is_too_much { tokens } else { 0 };
             }
             Outcome::Accepted { answer } => self.phase = Phase::Answered(answer),
             Outcome::Rejected { feedback, misfit } => {
@@ -212,48 +240,91 @@ impl Thread {
                     turn.halt(Stop::Failed { reason: feedback.record });
                 }
             }
-            Outcome::Failed { fault, reason } => self.take_fault(fault, reason, turn),
+            Outcome::Unanswered(attempt) => self.take_setback(&attempt, turn),
+            Outcome::Failed { fault, reason } => {
+                let remedy = self.trouble.remedy_for_fault(fault, turn);
+                self.follow(remedy, reason, turn);
+            }
             // Lost work starts again at the next advance.
             _ => {}
         }
     }
 
     fn take_reply(&mut self, replied: Replied, turn: &mut Turn) {
-        let Replied { head, reply, tokens, spent, calls, refusal, check } = replied;
+        let Replied { head, reply, tokens, spent, calls, refusal, check, incomplete, context_tokens } = replied;
         turn.steps += 1;
         turn.counted.steps += 1;
         turn.spend(spent);
         turn.tell(Note::Reply { agent: self.agent.clone(), reply });
         self.transcript = Transcript { head: Some(head), tail: vec![Piece::Stored(reply)] };
-        (self.tokens, self.trouble) = (tokens, Trouble::default());
-        match refusal {
-            _ if !calls.is_empty() => self.phase = Phase::Calling(Calls::new(reply, calls, refusal)),
-            Some(feedback) => self.push(feedback),
-            None if check => self.phase = Phase::Checking(reply),
-            None => self.phase = Phase::Answered(reply),
+        self.tokens = tokens;
+        self.trouble = Trouble::default();
+        self.narrow_window(context_tokens);
+        let earlier_incompletes = std::mem::take(&mut self.incompletes);
+        if !calls.is_empty() {
+            self.phase = Phase::Calling(Calls::new(reply, calls, refusal));
+        } else if let Some(feedback) = refusal {
+            self.push(feedback);
+        } else if let Some(Incomplete { feedback, reason }) = incomplete {
+            self.push(feedback);
+            self.incompletes = earlier_incompletes + 1;
+            if self.incompletes > INCOMPLETES {
+                turn.halt(Stop::Failed { reason });
+            }
+        } else if check {
+            self.phase = Phase::Checking(reply);
+        } else {
+            self.phase = Phase::Answered(reply);
         }
     }
 
-    fn take_fault(&mut self, fault: Fault, reason: Ref, turn: &mut Turn) {
-        let trouble = &mut self.trouble;
-        match fault {
-            Fault::Passing { retry_after_millis: asked }
-                if trouble.retries < RETRIES && asked.is_none_or(|wait| wait <= LONGEST_WAIT_MILLIS) =>
-            {
-                let delay_millis = asked.unwrap_or(0).max((FIRST_BACKOFF_MILLIS << trouble.retries) + turn.jitter());
-                (trouble.retries, trouble.delay_millis) = (trouble.retries + 1, delay_millis);
-                turn.tell(Note::Retrying { agent: self.agent.clone(), reason, delay_millis });
+    fn take_setback(&mut self, attempt: &Unanswered, turn: &mut Turn) {
+        turn.spend(attempt.spent);
+        if let Setback::Overflow { context_tokens } = attempt.setback {
+            self.narrow_window(context_tokens);
+            // Whoever watches may have been shown part of a reply, which this makes void.
+            if attempt.spent.usage.output_tokens > 0 {
+                self.tell_of_retry(attempt.reason, turn);
             }
-            Fault::Overflow => {
-                // With `overflowed` still set, it was the request for a summary that did not fit.
-                trouble.squeezes += u32::from(trouble.overflowed);
-                trouble.overflowed = true;
-            }
-            _ => turn.halt(Stop::Failed { reason }),
         }
+        let remedy = self.trouble.remedy(attempt, self.model, turn);
+        self.follow(remedy, attempt.reason, turn);
+    }
+
+    fn follow(&mut self, remedy: Remedy, reason: Ref, turn: &mut Turn) {
+        match remedy {
+            Remedy::Shrink => {}
+            Remedy::Wait => self.tell_of_retry(reason, turn),
+            Remedy::Move(model) => {
+                self.use_model(model);
+                self.tell_of_retry(reason, turn);
+            }
+            Remedy::Guess => {
+                self.trouble.before_guess.get_or_insert_with(|| (self.transcript.clone(), self.tokens));
+                self.tell_of_retry(reason, turn);
+            }
+            Remedy::GiveUp => {
+                if let Some((transcript, tokens)) = self.trouble.before_guess.take()
+                    && transcript != self.transcript
+                {
+                    self.transcript = transcript;
+                    self.tokens = tokens;
+                    turn.tell(Note::Restored { agent: self.agent.clone() });
+                }
+                turn.halt(Stop::Failed { reason });
+            }
+        }
+    }
+
+    fn tell_of_retry(&self, reason: Ref, turn: &mut Turn) {
+        turn.tell(Note::Retrying { agent: self.agent.clone(), reason, delay_millis: self.trouble.delay_millis });
     }
 
     fn push(&mut self, text: Text) {
+        if let Some((transcript, tokens)) = &mut self.trouble.before_guess {
+            transcript.tail.push(Piece::Stored(text.record));
+            *tokens = tokens.saturating_add(text.tokens);
+        }
         self.transcript.tail.push(Piece::Stored(text.record));
         self.tokens = self.tokens.saturating_add(text.tokens);
     }

@@ -3,4 +3,13 @@
 mod read;
 mod write;
 
-pub struct Anthropic;
+pub struct Anthropic {
+    /// Bedrock takes its key as a bearer token.
+    takes_bearer: bool,
+}
+
+impl Anthropic {
+    pub fn at(host: &str) -> Self {
+        Self { takes_bearer: host.ends_with(".api.aws") }
+    }
+}

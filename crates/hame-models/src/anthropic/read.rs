@@ -129,8 +129,10 @@ fn read_stop(change: &Block<'_>, draft: &mut Draft<'_>) -> Result<(), ModelError
 fn read_usage(counts: &Value, usage: &mut Usage) {
     let count = |key| counts[key].as_u64().unwrap_or(0);
     let cached = count("cache_read_input_tokens");
-    let input = count("input_tokens").saturating_add(count("cache_creation_input_tokens")).saturating_add(cached);
+    let written = count("cache_creation_input_tokens");
+    let input = count("input_tokens").saturating_add(written).saturating_add(cached);
     usage.input_tokens = usage.input_tokens.max(input);
     usage.cached_input_tokens = usage.cached_input_tokens.max(cached);
+    usage.cache_write_tokens = usage.cache_write_tokens.max(written);
     usage.output_tokens = usage.output_tokens.max(count("output_tokens"));
 }

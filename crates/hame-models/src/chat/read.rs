@@ -12,6 +12,22 @@ use crate::{ModelError, ModelErrorKind, failure};
 /// The field of a reasoning part that names the member in which the reasoning came, and goes back.
 pub const REASONING_FIELD: &str = "member";
 
+/// The words in a finish reason that say that the reply is not whole, by what happened.
+const CUT: [&str; 3] = ["length", "max_tokens", "max_output_tokens"];
+const FULL: [&str; 3] = ["model_length", "context_window", "context_length"];
+const FILTERED: [&str; 7] =
+    ["content_filter", "safety", "recitation", "prohibited", "blocklist", "sensitive", "refusal"];
+const BROKEN: [&str; 8] = [
+    "error",
+    "abort",
+    "cancel",
+    "fail",
+    "timeout",
+    "insufficient_system_resource",
+    "malformed",
+    "unexpected_tool_call",
+];
+
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Chunk<'a> {
@@ -80,26 +96,13 @@ struct Counts<'a> {
     num_cached_tokens: Field<'a>,
 }
 
-impl Change<'_> {
-    fn is_only_text(&self) -> bool {
-        let Self { content, tool_calls, reasoning, reasoning_content, reasoning_details, extra_content, refusal } =
-            self;
-        let others = [reasoning, reasoning_content, reasoning_details, extra_content, refusal];
-        content.raw().starts_with('"') && tool_calls.is_none() && !others.iter().any(|other| other.is_present())
-    }
-}
-
 pub fn chunk(event: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
-    if let Some(text) = draft.text_envelope.open(event) {
-        draft.text(&text.text());
-        return Ok(());
-    }
     let chunk: Chunk<'_> = serde_json::from_str(event).map_err(failure::unreadable)?;
-    if chunk.error.is_present() || (chunk.message.is_present() && chunk.choices.is_none()) {
-        return Err(failure::of_event(event));
-    }
     if let Some(counts) = chunk.usage.parse() {
         read_usage(&counts, &mut draft.usage);
+    }
+    if chunk.error.is_present() || (chunk.message.is_present() && chunk.choices.is_none()) {
+        return Err(failure::of_event(event));
     }
     let Some(First(Some(choice))) = &chunk.choices else { return Ok(()) };
     if choice.error.is_present() {
@@ -107,24 +110,35 @@ pub fn chunk(event: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
     }
     if let Some(change) = &choice.delta {
         read_change(change, draft);
-        if change.is_only_text() && !chunk.usage.is_present() && !choice.finish_reason.is_present() {
-            draft.text_envelope.learn(event, change.content);
-        }
     } else if let Some(whole) = choice.message.parse() {
         read_change(&whole, draft);
     }
-    let reason = choice.finish_reason.text();
-    draft.ending = Some(match &*reason {
-        "" => return Ok(()),
-        "length" | "max_tokens" => Ending::Cut,
-        "model_length" => return Err(failure::of_stop(ModelErrorKind::Overflow, &reason)),
-        _ if reason.starts_with("content_filter") => Ending::Refused,
-        _ if ["error", "abort", "insufficient_system_resource", "MALFORMED"].iter().any(|s| reason.contains(s)) => {
-            return Err(failure::of_stop(ModelErrorKind::Retry, &reason));
-        }
-        _ => Ending::Whole,
-    });
+    if choice.finish_reason.is_present() {
+        read_finish(&choice.finish_reason.text(), draft);
+    }
     Ok(())
+}
+
+/// A reason that voids the reply does not end the stream, since the usage may still come.
+fn read_finish(reason: &str, draft: &mut Draft<'_>) {
+    let lower = reason.to_lowercase();
+    let says = |signs: &[&str]| signs.iter().any(|sign| lower.contains(sign));
+    if lower.is_empty() {
+        return;
+    }
+    if says(&FULL) {
+        draft.failure = Some(failure::of_stop(ModelErrorKind::Overflow, reason));
+    } else if says(&BROKEN) {
+        draft.failure = Some(failure::of_stop(ModelErrorKind::Retry, reason));
+    }
+    if says(&FILTERED) {
+        draft.ending = Some(Ending::Refused);
+    } else if says(&CUT) {
+        draft.ending = Some(Ending::Cut);
+    } else {
+        // Some servers follow the real reason with a plain `stop`.
+        draft.ending.get_or_insert(Ending::Whole);
+    }
 }
 
 fn read_usage(counts: &Counts<'_>, usage: &mut Usage) {
@@ -132,7 +146,9 @@ fn read_usage(counts: &Counts<'_>, usage: &mut Usage) {
     // Gemini counts thinking in the total only.
     let beyond_input = counts.total_tokens.number().map(|total| total.saturating_sub(input));
     *usage = Usage::new(input, counts.completion_tokens.number().max(beyond_input).unwrap_or(0));
-    let cached = counts.prompt_tokens_details.parse::<Value>().and_then(|details| details["cached_tokens"].as_u64());
+    let details: Value = counts.prompt_tokens_details.parse().unwrap_or_default();
+    usage.cache_write_tokens = details["cache_write_tokens"].as_u64().unwrap_or(0);
+    let cached = details["cached_tokens"].as_u64();
     let cached = cached.or(counts.prompt_cache_hit_tokens.number()).or(counts.num_cached_tokens.number());
     usage.cached_input_tokens = cached.unwrap_or(0).min(input);
 }
@@ -167,11 +183,11 @@ fn read_change(change: &Change<'_>, draft: &mut Draft<'_>) {
 
 fn read_content(content: Field<'_>, draft: &mut Draft<'_>) {
     if !content.raw().starts_with('[') {
-        return draft.text(&content.text());
+        return draft.tagged_text(&content.text());
     }
     for chunk in content.parse::<Vec<ContentChunk<'_>>>().into_iter().flatten() {
         match &*chunk.r#type.text() {
-            "text" => draft.text(&chunk.text.text()),
+            "text" => draft.tagged_text(&chunk.text.text()),
             "thinking" => {
                 // A signature closes its block, so more thinking starts another.
                 if draft.latest(Kind::Reasoning).fields.contains_key("signature") {

@@ -1,52 +1,74 @@
 //! Writes a chat-completions request.
 
-use hame_core::message::{Reply, ToolResult};
-use serde_json::{Value, json};
+use std::borrow::Cow;
+use std::sync::Arc;
 
-use super::dialect::{Caching, Dialect};
+use hame_core::message::{Reply, ToolSpec};
+use serde_json::{Map, Value, json};
+
+use super::dialect::{Caching, Dialect, PdfPart};
 use super::read::REASONING_FIELD;
 use crate::draft::Draft;
-use crate::echo::{Fields, Piece};
+use crate::echo::{Fields, OPENING_TAG, Piece};
 use crate::extras::Extra;
-use crate::format::Format;
+use crate::format::{Content, Format, SentResult};
+use crate::json::{Writer, members_of};
 use crate::legal::{self, Ids};
-use crate::transcript::{NO_IMAGE, Role, Transcript};
-use crate::{ModelError, Request, schema};
+use crate::transcript::{Role, Transcript};
+use crate::{ModelError, Request, schema, think};
 
 impl Format for Dialect {
     fn path(&self) -> &'static str {
         "/chat/completions"
     }
 
-    fn open(&self, request: &Request<'_>, out: &mut Transcript) {
-        if self.ask_for_usage && out.allow(Extra::UsageOption) {
-            out.json.raw(r#","stream_options":{"include_usage":true}"#);
+    fn tool_name<'a>(&self, name: &'a str) -> Cow<'a, str> {
+        if self.letter_first && name.starts_with(|first: char| first.is_ascii_digit() || first == '-') {
+            return legal::tool_name(&format!("_{name}")).into_owned().into();
+        }
+        legal::tool_name(name)
+    }
+
+    fn settings(&self, request: &Request<'_>, out: &mut Transcript) -> Map<String, Value> {
+        let mut settings = json!({});
+        if out.allow(Extra::UsageOption) {
+            settings["stream_options"] = json!({"include_usage": true});
         }
         match self.caching {
-            Caching::Key if out.allow(Extra::CacheHint) => {
-                out.json.member("prompt_cache_key", &Ids::Plain.spell(request.session));
+            Caching::Key if out.wants_cache(request) => {
+                settings["prompt_cache_key"] = Ids::Plain.spell(request.session).into();
             }
-            Caching::Mark if out.allow(Extra::CacheHint) => {
-                out.json.raw(r#","cache_control":{"type":"ephemeral"}"#);
-            }
+            Caching::Mark if out.wants_cache(request) => settings["cache_control"] = json!({"type": "ephemeral"}),
             _ => {}
         }
-        match self.nested_effort {
-            true => out.json.optional("reasoning", request.reasoning_effort.map(|effort| json!({"effort": effort}))),
-            false => out.json.optional("reasoning_effort", request.reasoning_effort),
-        };
-        if !request.tools.is_empty() {
+        if let Some(tokens) = request.max_output_tokens {
+            let name = if out.allow(Extra::OldLimitName) { "max_tokens" } else { "max_completion_tokens" };
+            settings[name] = tokens.into();
+        }
+        match out.effort(request) {
+            Some(effort) if self.nested_effort => settings["reasoning"] = json!({"effort": effort}),
+            effort => settings["reasoning_effort"] = effort.into(),
+        }
+        // These servers bind every token to the schema, which would leave no way to call a tool.
+        if let Some(answer) = request.output_schema
+            && request.tools.is_empty()
+            && out.allow(Extra::OutputMode)
+        {
+            let format = json!({"name": "answer", "schema": schema::adapt(answer, self.schemas)});
+            settings["response_format"] = json!({"type": "json_schema", "json_schema": format});
+        }
+        members_of(settings)
+    }
+
+    fn open(&self, request: &Request<'_>, tools: &[Arc<ToolSpec>], out: &mut Transcript) {
+        if !tools.is_empty() {
             out.json.raw(r#","tools":["#);
-            for tool in request.tools {
-                out.json.next().raw(r#"{"type":"function","function":{"#).member("name", &tool.name);
-                out.json.member("description", &tool.description);
-                out.json.member("parameters", &schema::for_tool(&tool.parameters, self.schemas)).raw("}}");
+            for tool in tools {
+                let parameters = out.tool_schema(&tool.parameters, self.schemas);
+                out.json.next().raw(r#"{"type":"function","function":{"#).member("name", &self.tool_name(&tool.name));
+                out.json.member("description", &tool.description).member("parameters", &parameters).raw("}}");
             }
             out.json.raw("]");
-        } else if let Some(answer) = request.output_schema.filter(|_| out.allow(Extra::OutputMode)) {
-            // These servers bind every token to the schema, which would leave no way to call a tool.
-            let format = json!({"name": "answer", "schema": schema::adapt(answer, self.schemas)});
-            out.json.member("response_format", &json!({"type": "json_schema", "json_schema": format}));
         }
         out.json.raw(r#","messages":["#);
         if !request.instructions.is_empty() {
@@ -54,9 +76,17 @@ impl Format for Dialect {
         }
     }
 
-    fn user(&self, text: &str, out: &mut Transcript) {
+    fn user(&self, content: &[Content<'_>], out: &mut Transcript) {
         self.begin_user(out);
-        out.json.value(text).raw("}");
+        if let [Content::Text(text)] = content {
+            out.json.value(text).raw("}");
+            return;
+        }
+        out.json.raw("[");
+        for part in content {
+            self.write_part(part, out.json.next());
+        }
+        out.json.raw("]}");
     }
 
     fn assistant(&self, reply: &Reply, out: &mut Transcript) {
@@ -70,10 +100,13 @@ impl Format for Dialect {
                 _ => {}
             }
         }
-        let field = thought.flatten().and_then(|fields| fields.get(REASONING_FIELD)).and_then(Value::as_str);
+        let noted = |key| thought.flatten().and_then(|fields| fields.get(key)).and_then(Value::as_str);
+        let field = noted(REASONING_FIELD);
 
         out.json.next().raw(r#"{"role":"assistant","content":"#);
-        if thought.is_some() && field.is_none() {
+        if let Some((opening, closing)) = noted(OPENING_TAG).and_then(think::tags_of).filter(|_| field.is_none()) {
+            out.json.value(&format!("{opening}{}{closing}\n\n{}", reply.reasoning, reply.text));
+        } else if thought.is_some() && field.is_none() {
             write_chunks(&pieces, out);
         } else {
             out.json.value(&Some(&reply.text).filter(|text| !text.trim().is_empty()));
@@ -90,35 +123,25 @@ impl Format for Dialect {
         out.json.members(Some(&item)).raw("}");
     }
 
-    fn results(&self, results: &[&ToolResult], out: &mut Transcript) {
+    fn results(&self, results: &[SentResult<'_>], out: &mut Transcript) {
         let mut shown = Vec::new();
-        for result in results {
-            let (images, some_left_out) = out.images(result);
-            out.json.next().raw(r#"{"role":"tool","tool_call_id":"#).value(&self.ids.spell(&result.call));
-            out.json.optional("name", self.name_in_result.then(|| legal::tool_name(&result.tool)));
-            match some_left_out {
-                true => out.json.member("content", &format!("{}{NO_IMAGE}", result.output)).raw("}"),
-                false => out.json.member("content", &result.output).raw("}"),
-            };
+        for SentResult { result, text, images } in results {
+            let id = self.ids.spell(&result.call);
+            out.json.next().raw(r#"{"role":"tool","tool_call_id":"#).value(&id);
+            out.json.optional("name", self.name_in_result.then(|| self.tool_name(&result.tool)));
+            if self.parses_results && text.contains("\"$ref\"") {
+                out.json.member("content", &format!("The result, as text:\n{text}")).raw("}");
+            } else {
+                out.json.member("content", text).raw("}");
+            }
             if !images.is_empty() {
-                shown.push((result, images));
+                shown.push(Content::Text(format!("From the result of {} (call {id}):", result.tool).into()));
+                shown.extend(images.iter().copied().map(Content::Image));
             }
         }
         // A tool message holds only text, so its images follow in the user's name.
         if !shown.is_empty() {
-            self.begin_user(out);
-            out.json.raw("[");
-            for (result, images) in shown {
-                let label = format!("From the result of {} (call {}):", result.tool, self.ids.spell(&result.call));
-                out.json.next().raw(r#"{"type":"text","text":"#).value(&label).raw("}");
-                for image in images {
-                    out.json
-                        .raw(r#",{"type":"image_url","image_url":{"url":"#)
-                        .value(&legal::data_url(image))
-                        .raw("}}");
-                }
-            }
-            out.json.raw("]}");
+            self.user(&shown, out);
             out.previous = Some(Role::User);
         }
     }
@@ -144,6 +167,25 @@ impl Dialect {
         out.json.next().raw(r#"{"role":"user","content":"#);
     }
 
+    fn write_part(&self, part: &Content<'_>, json: &mut Writer) {
+        const IMAGE: &str = r#"{"type":"image_url","image_url":{"url":"#;
+        match (part, self.pdfs) {
+            (Content::Text(text), _) => json.raw(r#"{"type":"text","text":"#).value(text).raw("}"),
+            (Content::Image(image), _) => json.raw(IMAGE).value(&legal::data_url(image)).raw("}}"),
+            (Content::Pdf { base64, .. }, PdfPart::ImageUrl) => {
+                json.raw(IMAGE).value(&legal::pdf_url(base64)).raw("}}")
+            }
+            (Content::Pdf { name, base64 }, PdfPart::DocumentUrl) => {
+                json.raw(r#"{"type":"document_url""#).member("document_name", name);
+                json.member("document_url", &legal::pdf_url(base64)).raw("}")
+            }
+            (Content::Pdf { name, base64 }, PdfPart::File) => {
+                json.raw(r#"{"type":"file","file":{"#).member("filename", name);
+                json.member("file_data", &legal::pdf_url(base64)).raw("}}")
+            }
+        };
+    }
+
     fn write_empty_reasoning(&self, out: &mut Transcript) {
         if self.always_reasoning_content || !out.allow(Extra::NoReasoningField) {
             out.json.raw(r#","reasoning_content":"""#);
@@ -157,7 +199,7 @@ impl Dialect {
         for piece in pieces {
             let Piece::Call(call, fields) = *piece else { continue };
             out.json.next().raw(r#"{"type":"function","id":"#).value(&self.ids.spell(&call.id));
-            out.json.raw(r#","function":{"name":"#).value(&legal::tool_name(&call.tool));
+            out.json.raw(r#","function":{"name":"#).value(&self.tool_name(&call.tool));
             out.json.raw(r#","arguments":"#).value(legal::arguments(call)).raw("}");
             let loose = loose_signature.take();
             if let Some(signature) = fields.and_then(|fields| fields.get("extra_content")).or(loose.as_ref()) {

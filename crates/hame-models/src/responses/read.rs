@@ -44,9 +44,11 @@ pub fn event(text: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
         }
         "output_item.added" => start_item(&event.item.parse().unwrap_or_default(), index, draft),
         "output_item.done" => finish_item(event.item, index, draft),
-        "completed" | "incomplete" => finish(&event.response.parse().unwrap_or_default(), draft),
+        "completed" => finish(&event.response.parse().unwrap_or_default(), Ending::Whole, draft),
+        "incomplete" => finish(&event.response.parse().unwrap_or_default(), Ending::Cut, draft),
         "failed" => {
             let response: Response<'_> = event.response.parse().unwrap_or_default();
+            draft.usage = usage_of(&response);
             return Err(failure::of_event(response.error.raw()));
         }
         kind if kind == "error" || event.error.is_present() => return Err(failure::of_event(text)),
@@ -104,24 +106,31 @@ fn finish_item(field: Field<'_>, index: Option<u64>, draft: &mut Draft<'_>) {
     }
 }
 
-fn finish(response: &Response<'_>, draft: &mut Draft<'_>) {
+/// `ending` is what the event's name says, which holds unless the response gives a reason.
+fn finish(response: &Response<'_>, ending: Ending, draft: &mut Draft<'_>) {
     // Some servers give the items only here.
     if draft.size() == 0 {
         for (index, item) in (0..).zip(response.output.parse::<Vec<Field<'_>>>().into_iter().flatten()) {
             finish_item(item, Some(index), draft);
         }
     }
-    let counts: Value = response.usage.parse().unwrap_or_default();
-    let count = |value: &Value| value.as_u64().unwrap_or(0);
-    draft.usage = Usage::new(count(&counts["input_tokens"]), count(&counts["output_tokens"]));
-    draft.usage.cached_input_tokens = count(&counts["input_tokens_details"]["cached_tokens"]);
+    draft.usage = usage_of(response);
     let details: Value = response.incomplete_details.parse().unwrap_or_default();
     draft.ending = Some(match details["reason"].as_str() {
-        None => Ending::Whole,
+        None => ending,
         Some("content_filter") => Ending::Refused,
         Some(_) => Ending::Cut,
     });
     draft.closed = true;
+}
+
+fn usage_of(response: &Response<'_>) -> Usage {
+    let counts: Value = response.usage.parse().unwrap_or_default();
+    let count = |value: &Value| value.as_u64().unwrap_or(0);
+    let mut usage = Usage::new(count(&counts["input_tokens"]), count(&counts["output_tokens"]));
+    usage.cached_input_tokens = count(&counts["input_tokens_details"]["cached_tokens"]);
+    usage.cache_write_tokens = count(&counts["input_tokens_details"]["cache_write_tokens"]);
+    usage
 }
 
 fn fields(item: &Value, keys: &[&str]) -> Fields {

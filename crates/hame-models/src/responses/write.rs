@@ -1,16 +1,19 @@
 //! Writes a Responses request.
 
-use hame_core::message::{Reply, ToolResult};
-use serde_json::json;
+use std::sync::Arc;
+
+use hame_core::message::{Image, Reply, ToolSpec};
+use serde_json::{Map, Value, json};
 
 use super::Responses;
 use crate::draft::Draft;
 use crate::echo::{self, Piece};
 use crate::extras::Extra;
-use crate::format::Format;
+use crate::format::{Content, Format, SentResult};
+use crate::json::{Writer, members_of};
 use crate::legal::{self, Ids};
 use crate::schema::{self, Subset};
-use crate::transcript::{NO_IMAGE, Transcript};
+use crate::transcript::Transcript;
 use crate::{ModelError, Request};
 
 impl Format for Responses {
@@ -18,42 +21,61 @@ impl Format for Responses {
         "/responses"
     }
 
-    fn open(&self, request: &Request<'_>, out: &mut Transcript) {
-        out.json.member("store", &false);
-        if out.allow(Extra::EncryptedReasoning) {
-            out.json.member("include", &["reasoning.encrypted_content"]);
-        }
-        if out.allow(Extra::CacheHint) {
-            out.json.member("prompt_cache_key", &Ids::Plain.spell(request.session));
-        }
-        if let Some(effort) = request.reasoning_effort {
+    fn settings(&self, request: &Request<'_>, out: &mut Transcript) -> Map<String, Value> {
+        let reasoning = out.effort(request).map(|effort| {
             let summary = (effort != "none" && out.allow(Extra::ReasoningSummary)).then_some("auto");
-            out.json.raw(r#","reasoning":{"#).member("effort", effort).optional("summary", summary).raw("}");
-        }
-        // Strict mode would make every optional field required.
-        if let Some(answer) = request.output_schema
-            && answer["type"] == "object"
-            && out.allow(Extra::OutputMode)
-        {
+            members_of(json!({"effort": effort, "summary": summary}))
+        });
+        let answer = request.output_schema.filter(|answer| answer["type"] == "object" && out.allow(Extra::OutputMode));
+        let text = answer.map(|answer| {
             let answer = schema::adapt(answer, Subset::PlainRoot);
-            let format = json!({"type": "json_schema", "name": "answer", "schema": answer, "strict": false});
-            out.json.member("text", &json!({"format": format}));
-        }
+            // Strict mode would make every optional field required.
+            json!({"format": {"type": "json_schema", "name": "answer", "schema": answer, "strict": false}})
+        });
+        members_of(json!({
+            "store": false,
+            "include": out.allow(Extra::EncryptedReasoning).then_some(["reasoning.encrypted_content"]),
+            "prompt_cache_key": out.wants_cache(request).then(|| Ids::Plain.spell(request.session)),
+            "max_output_tokens": request.max_output_tokens,
+            "reasoning": reasoning,
+            "text": text,
+        }))
+    }
+
+    fn open(&self, request: &Request<'_>, tools: &[Arc<ToolSpec>], out: &mut Transcript) {
         out.json.optional("instructions", Some(request.instructions).filter(|text| !text.is_empty()));
-        if !request.tools.is_empty() {
+        if !tools.is_empty() {
             out.json.raw(r#","tools":["#);
-            for tool in request.tools {
+            for tool in tools {
+                let parameters = out.tool_schema(&tool.parameters, Subset::PlainRoot);
                 out.json.next().raw(r#"{"type":"function","strict":false"#).member("name", &tool.name);
-                out.json.member("description", &tool.description);
-                out.json.member("parameters", &schema::for_tool(&tool.parameters, Subset::PlainRoot)).raw("}");
+                out.json.member("description", &tool.description).member("parameters", &parameters).raw("}");
             }
             out.json.raw("]");
         }
         out.json.raw(r#","input":["#);
     }
 
-    fn user(&self, text: &str, out: &mut Transcript) {
-        out.json.next().raw(r#"{"type":"message","role":"user","content":"#).value(text).raw("}");
+    fn user(&self, content: &[Content<'_>], out: &mut Transcript) {
+        out.json.next().raw(r#"{"type":"message","role":"user","content":"#);
+        if let [Content::Text(text)] = content {
+            out.json.value(text).raw("}");
+            return;
+        }
+        out.json.raw("[");
+        for part in content {
+            match part {
+                Content::Text(text) => {
+                    out.json.next().raw(r#"{"type":"input_text","text":"#).value(text).raw("}");
+                }
+                Content::Image(image) => write_image(image, &mut out.json),
+                Content::Pdf { name, base64 } => {
+                    out.json.next().raw(r#"{"type":"input_file""#).member("filename", name);
+                    out.json.member("file_data", &legal::pdf_url(base64)).raw("}");
+                }
+            }
+        }
+        out.json.raw("]}");
     }
 
     fn assistant(&self, reply: &Reply, out: &mut Transcript) {
@@ -64,7 +86,7 @@ impl Format for Responses {
         pieces.retain(|piece| match piece {
             Piece::Item(_) => keep_ids,
             Piece::Text(text, _) => !text.is_empty(),
-            Piece::Reasoning(..) => false,
+            Piece::Reasoning(text, fields) => !text.is_empty() && echo::is_commentary(*fields),
             Piece::Call(..) => true,
         });
         // It is also refused with nothing after it.
@@ -73,7 +95,7 @@ impl Format for Responses {
         for piece in pieces {
             out.json.next();
             let fields = match piece {
-                Piece::Text(text, fields) => {
+                Piece::Text(text, fields) | Piece::Reasoning(text, fields) => {
                     out.json.raw(r#"{"type":"message","role":"assistant","content":[{"type":"output_text","text":"#);
                     out.json.value(text).raw(r#","annotations":[]}]"#);
                     fields
@@ -87,7 +109,6 @@ impl Format for Responses {
                     out.json.raw("{");
                     Some(item)
                 }
-                Piece::Reasoning(..) => continue,
             };
             for (key, value) in fields.into_iter().flatten().filter(|(key, _)| keep_ids || *key != "id") {
                 out.json.member(key, value);
@@ -96,11 +117,8 @@ impl Format for Responses {
         }
     }
 
-    fn results(&self, results: &[&ToolResult], out: &mut Transcript) {
-        for result in results {
-            let (images, some_left_out) = out.images(result);
-            let noted = some_left_out.then(|| format!("{}{NO_IMAGE}", result.output));
-            let text = noted.as_ref().unwrap_or(&result.output);
+    fn results(&self, results: &[SentResult<'_>], out: &mut Transcript) {
+        for SentResult { result, text, images } in results {
             out.json.next().raw(r#"{"type":"function_call_output","call_id":"#).value(&Ids::Plain.spell(&result.call));
             if images.is_empty() {
                 out.json.member("output", text).raw("}");
@@ -108,7 +126,7 @@ impl Format for Responses {
             }
             out.json.raw(r#","output":[{"type":"input_text","text":"#).value(text).raw("}");
             for image in images {
-                out.json.raw(r#",{"type":"input_image","image_url":"#).value(&legal::data_url(image)).raw("}");
+                write_image(image, &mut out.json);
             }
             out.json.raw("]}");
         }
@@ -117,4 +135,8 @@ impl Format for Responses {
     fn read(&self, event: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
         super::read::event(event, draft)
     }
+}
+
+fn write_image(image: &Image, json: &mut Writer) {
+    json.next().raw(r#"{"type":"input_image","image_url":"#).value(&legal::data_url(image)).raw("}");
 }

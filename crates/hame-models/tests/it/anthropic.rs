@@ -61,6 +61,7 @@ async fn blocks_go_back_unchanged_and_in_order_from_another_process() {
     server.plays([message(&blocks, "tool_use")]);
     let reply = conversation.step().await;
     assert_eq!((reply.usage.input_tokens, reply.usage.cached_input_tokens, reply.usage.output_tokens), (100, 75, 10));
+    assert_eq!(reply.usage.cache_write_tokens, 20);
     assert_eq!(conversation.streamed, ("AB".into(), "Hm.".into()));
 
     conversation.reload();
@@ -79,6 +80,15 @@ async fn blocks_go_back_unchanged_and_in_order_from_another_process() {
     assert_eq!(seen.body["messages"][2]["content"][1]["tool_use_id"], "b");
     assert!(seen.head.starts_with("POST /v1/messages ") && seen.head.contains(&format!("x-api-key: {KEY}\r")));
     assert_eq!(seen.text.matches("cache_control").count(), 2);
+    assert_eq!(seen.body["tools"][0]["eager_input_streaming"], true);
+}
+
+#[tokio::test]
+async fn a_request_that_none_will_follow_is_not_cached() {
+    let (mut conversation, server) = start("anthropic/test").await;
+    conversation.one_off = true;
+    conversation.step().await;
+    assert!(!server.last().text.contains("cache_control"));
 }
 
 #[tokio::test]

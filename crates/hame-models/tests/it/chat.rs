@@ -3,7 +3,7 @@
 use hame_core::message::{Message, Reply};
 use serde_json::{Value, json};
 
-use crate::conversation::start;
+use crate::conversation::{start, tool};
 use crate::server::{answer, delta, events, finish, refusal, stream};
 
 fn piece(index: Option<u8>, id: &str, name: &str, arguments: impl Into<Value>) -> Value {
@@ -56,13 +56,56 @@ async fn two_calls_are_told_apart_however_they_are_numbered() {
 }
 
 #[tokio::test]
-async fn an_event_that_begins_and_ends_like_the_last_is_still_read_in_full() {
+async fn a_call_that_a_stream_restates_comes_once() {
+    let (whole, zero) = (r#"{"n":1}"#, Some(0));
     let (mut conversation, server) = start("compatible/test").await;
-    let said = |text| delta(json!({"content": text}));
-    let more = delta(json!({"content": "d", "reasoning": "Hm."}));
-    server.plays([stream(&[said("a"), said("\"b\n"), said("c"), more.clone(), more, said("é"), finish("stop")])]);
+    for mut case in [
+        vec![piece(zero, "a", "grep", whole), piece(zero, "a", "grep", whole)],
+        vec![piece(zero, "", "grep", whole), piece(zero, "", "grep", whole)],
+        vec![piece(zero, "a", "grep", whole), piece(Some(1), "a", "grep", r#"{"n": 1}"#)],
+        vec![piece(zero, "a", "grep", &whole[..3]), piece(zero, "", "", &whole[3..]), piece(None, "a", "grep", whole)],
+        vec![piece(zero, "a", "grep", whole), piece(zero, "", "", whole)],
+    ] {
+        case.push(finish("tool_calls"));
+        server.plays([stream(&case)]);
+        let calls = conversation.ask().await.unwrap().calls;
+        assert_eq!(calls.iter().map(|call| &*call.arguments).collect::<Vec<_>>(), [whole], "{case:?}");
+    }
+    server.plays([stream(&[piece(zero, "a", "grep", whole), piece(Some(1), "b", "grep", whole), finish("stop")])]);
+    assert_eq!(conversation.ask().await.unwrap().calls.len(), 2, "the model did make two");
+}
+
+#[tokio::test]
+async fn reasoning_between_tags_is_no_part_of_the_text_and_goes_back_as_it_came() {
+    let tagged = "<think>Hm.\n</think>\n\nFour.";
+    let quoted = "```\nHm.\n</think>\n```";
+    for (said, reasoning, text, sent_back) in [
+        (tagged, "Hm.\n", "Four.", tagged),
+        ("Hm.\n</think>\n\nFour.", "Hm.\n", "Four.", tagged),
+        (quoted, "", quoted, quoted),
+    ] {
+        let (mut conversation, server) = start("compatible/test").await;
+        let (start, rest) = said.split_at(3);
+        server.plays([stream(&[delta(json!({"content": start})), delta(json!({"content": rest})), finish("stop")])]);
+        let reply = conversation.step().await;
+        assert_eq!((&*reply.reasoning, &*reply.text), (reasoning, text));
+        conversation.step().await;
+        assert_eq!(server.last().body["messages"][2]["content"], sent_back);
+    }
+}
+
+#[tokio::test]
+async fn gemini_gets_names_and_results_that_it_takes() {
+    let (mut conversation, server) = start("gemini/test").await;
+    conversation.tools = vec![tool("1password__find", json!({}))];
+    server.plays([stream(&[piece(None, "a", "_1password__find", "{}"), finish("stop")])]);
     let reply = conversation.ask().await.unwrap();
-    assert_eq!((&*reply.text, &*reply.reasoning), ("a\"b\ncddé", "Hm.Hm."));
+    assert_eq!(reply.calls[0].tool, "1password__find");
+    conversation.add(reply, r##"{"$ref": "#/a"}"##, None);
+    conversation.step().await;
+    let seen = server.last();
+    assert!(!seen.text.contains("\"1password"), "{}", seen.text);
+    assert!(serde_json::from_str::<Value>(seen.body["messages"][3]["content"].as_str().unwrap()).is_err());
 }
 
 #[tokio::test]
@@ -132,7 +175,7 @@ async fn mistral_gets_its_thinking_back_and_only_fields_that_it_knows() {
     conversation.step().await;
     let body = server.last().body;
     let keys: Vec<_> = body.as_object().unwrap().keys().collect();
-    assert_eq!(keys, ["model", "stream", "prompt_cache_key", "tools", "messages"]);
+    assert_eq!(keys, ["model", "stream", "stream_options", "prompt_cache_key", "tools", "messages"]);
     let roles: Vec<_> = body["messages"].as_array().unwrap().iter().map(|message| &message["role"]).collect();
     assert_eq!(roles, ["system", "user", "assistant", "tool", "assistant", "user"]);
     let mut thought = thinking("Hm.");

@@ -6,7 +6,7 @@ use crate::conversation::{self, Conversation};
 use crate::server::Server;
 
 fn endpoint(base_url: Option<&str>, api_key_env: Option<&str>) -> Endpoint {
-    Endpoint { base_url: base_url.map(String::from), api_key_env: api_key_env.map(String::from) }
+    Endpoint { base_url: base_url.map(String::from), api_key_env: api_key_env.map(String::from), ..Endpoint::default() }
 }
 
 #[test]
@@ -50,5 +50,22 @@ async fn a_base_url_keeps_its_query_and_may_include_the_path() {
         Conversation::new(model, "go").step().await;
         assert!(server.last().head.starts_with("POST /v1/chat/completions?v=2 "));
         assert_eq!(server.last().body["model"], "org/name");
+    }
+}
+
+#[test]
+fn a_header_or_a_member_that_would_break_every_request_is_refused_at_once() {
+    let header = |name: &str, value: &str| [(name.to_owned(), value.to_owned())].into();
+    let tools = serde_json::Map::from_iter([("tools".to_owned(), 1.into())]);
+    for (endpoint, setting) in [
+        (Endpoint { headers: header("X Team", "a"), ..Endpoint::default() }, "headers"),
+        (Endpoint { headers: header("X-Team", "a\r\nX-Other: b"), ..Endpoint::default() }, "headers"),
+        (Endpoint { headers: header("Content-Length", "1"), ..Endpoint::default() }, "headers"),
+        (Endpoint { header_env_vars: header("X-Token", "HAME_NO_SUCH_KEY"), ..Endpoint::default() }, "header_env_vars"),
+        (Endpoint { header_env_vars: header("X-Token", "sk-secret"), ..Endpoint::default() }, "header_env_vars"),
+        (Endpoint { extra_body: tools, ..Endpoint::default() }, "extra_body"),
+    ] {
+        let error = open("ollama/x", &endpoint).err().unwrap();
+        assert!(error.setting == setting && !error.message.contains("sk-secret"), "{error:?}");
     }
 }

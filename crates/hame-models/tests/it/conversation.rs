@@ -27,13 +27,18 @@ pub struct Conversation {
     pub tools: Vec<Arc<ToolSpec>>,
     pub output_schema: Option<Value>,
     pub effort: Option<&'static str>,
+    pub max_output_tokens: Option<u64>,
+    pub one_off: bool,
+    pub notices: Vec<String>,
+    pub secrets: Vec<String>,
     pub cache: RequestCache,
     /// The streamed text, and the streamed reasoning.
     pub streamed: (String, String),
 }
 
 pub fn open(name: &str, base_url: String) -> Arc<dyn Model> {
-    hame_models::open(name, &Endpoint { base_url: Some(base_url), api_key_env: Some(KEY_VARIABLE.into()) }).unwrap()
+    let endpoint = Endpoint { base_url: Some(base_url), api_key_env: Some(KEY_VARIABLE.into()), ..Endpoint::default() };
+    hame_models::open(name, &endpoint).unwrap()
 }
 
 /// A new conversation with this model on a server of its own.
@@ -54,6 +59,10 @@ impl Conversation {
             tools: vec![tool("grep", json!({"type": "object"}))],
             output_schema: None,
             effort: None,
+            max_output_tokens: None,
+            one_off: false,
+            notices: Vec::new(),
+            secrets: Vec::new(),
             cache: RequestCache::default(),
             streamed: Default::default(),
         }
@@ -70,9 +79,13 @@ impl Conversation {
         request.tools = &self.tools;
         request.output_schema = self.output_schema.as_ref();
         request.reasoning_effort = self.effort;
+        request.max_output_tokens = self.max_output_tokens;
+        request.one_off = self.one_off;
         let mut stream = |delta: Delta<'_>| match delta {
             Delta::Text(text) => self.streamed.0 += text,
             Delta::Reasoning(text) => self.streamed.1 += text,
+            Delta::Notice(notice) => self.notices.push(notice.into()),
+            Delta::Secret(secret) => self.secrets.push(secret.into()),
             _ => {}
         };
         self.model.reply(request, &mut stream).await

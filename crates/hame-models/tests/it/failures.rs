@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use hame_models::ModelErrorKind::{BadKey, BadRequest, Overflow, Refusal, Retry};
+use hame_core::message::Message;
+use hame_models::ModelErrorKind::{BadKey, BadRequest, Busy, Overflow, Refusal, Retry};
 use serde_json::{Value, json};
 
 use crate::conversation::{KEY, KEY_VARIABLE, MODELS, start};
@@ -13,8 +14,14 @@ async fn statuses_and_words_decide_the_kind_and_the_words_are_kept() {
     let (mut conversation, server) = start("mistral/test").await;
     for (status, words, kind) in [
         (408, "Timeout", Retry),
-        (429, "Too many tokens for the maximum context length of this minute", Retry),
-        (529, "Overloaded", Retry),
+        (429, "Too many tokens for the maximum context length of this minute", Busy),
+        (529, "Overloaded", Busy),
+        (500, "The template failed", Retry),
+        (429, "You exceeded your current quota (insufficient_quota)", BadRequest),
+        (429, "Request too large for m on tokens per min (TPM): Limit 9000, Requested 9900.", Overflow),
+        (400, "The call could not be read (tool_use_failed)", Retry),
+        (400, "The number of tokens to keep is greater than the context length", Overflow),
+        (400, "Your request exceeded model token limit: 9000", Overflow),
         (400, "Prompt contains 9 tokens, too large for model with 8 maximum context length", Overflow),
         (400, "prompt is too long: 9 tokens > 8 maximum", Overflow),
         (400, "The input token count (9) exceeds the maximum number of tokens allowed (8).", Overflow),
@@ -35,9 +42,10 @@ async fn statuses_and_words_decide_the_kind_and_the_words_are_kept() {
             server.plays([answer(status, "", &body)]);
             let error = conversation.ask().await.unwrap_err();
             assert!(error.kind == kind && error.message.contains(words), "{body}: {error:?}");
+            assert_eq!(error.status, Some(status));
         }
     }
-    assert_eq!(server.seen().len(), 60, "each is asked once");
+    assert_eq!(server.seen().len(), 90, "each is asked once");
 }
 
 #[tokio::test]
@@ -75,7 +83,7 @@ async fn a_failure_after_a_200_is_a_failure() {
     let begun = delta(json!({"content": "dead words"}));
     let failed = |code| json!({"type": "response.failed", "response": {"error": {"code": code, "message": "No."}}});
     for (model, played, kind) in [
-        ("compatible/test", stream(&[begun.clone(), json!({"error": {"code": 502, "message": "Upstream"}})]), Retry),
+        ("compatible/test", stream(&[begun.clone(), json!({"error": {"code": 502, "message": "Upstream"}})]), Busy),
         ("compatible/test", stream(std::slice::from_ref(&begun)), Retry),
         ("compatible/test", answer(200, "", "data: [DONE]\n\n"), Retry),
         ("compatible/test", answer(200, "", format!("data: {{\"cho\n\n{}", events(&[finish("stop")]))), Retry),
@@ -83,10 +91,14 @@ async fn a_failure_after_a_200_is_a_failure() {
         ("compatible/test", answer(200, "content-type: text/html\r\n", "<html>"), BadRequest),
         ("compatible/test", stream(&[finish("content_filter")]), Refusal),
         ("compatible/test", stream(&[delta(json!({"refusal": "No."})), finish("stop")]), Refusal),
+        ("compatible/test", stream(&[finish("malformed_function_call")]), Retry),
+        ("compatible/test", stream(&[finish("model_context_window_exceeded")]), Overflow),
+        ("compatible/test", stream(&[begun.clone(), finish("RECITATION")]), Refusal),
+        ("compatible/test", answer(200, "", "error: {\"message\": \"the prompt is too long\"}\n\n"), Overflow),
         ("mistral/test", stream(&[begun.clone(), finish("error")]), Retry),
         ("mistral/test", stream(&[begun.clone(), finish("model_length")]), Overflow),
         ("mistral/test", stream(&[json!({"object": "error", "message": "Busy"}), finish("stop")]), Retry),
-        ("anthropic/test", stream(&[json!({"type": "error", "error": {"type": "overloaded_error"}})]), Retry),
+        ("anthropic/test", stream(&[json!({"type": "error", "error": {"type": "overloaded_error"}})]), Busy),
         ("anthropic/test", stream(&[json!({"type": "message_start"})]), Retry),
         ("openai/test", stream(&[failed("server_error")]), Retry),
         ("openai/test", stream(&[failed("bio_policy")]), Refusal),
@@ -99,6 +111,39 @@ async fn a_failure_after_a_200_is_a_failure() {
         let (mut conversation, server) = start(model).await;
         server.plays([played.clone()]);
         assert_eq!(conversation.ask().await.unwrap_err().kind, kind, "{played}");
+    }
+}
+
+#[tokio::test]
+async fn a_429_with_the_whole_budget_left_is_an_overflow_only_if_the_request_could_be_above_it() {
+    let (mut conversation, server) = start("mistral/test").await;
+    conversation.push(Message::User("word ".repeat(8_000)));
+    for (limit, remaining, kind) in [(9_000, 9_000, Overflow), (9_000, 100, Busy), (500_000, 500_000, Busy)] {
+        let headers =
+            format!("x-ratelimit-limit-tokens-minute: {limit}\r\nx-ratelimit-remaining-tokens-minute: {remaining}\r\n");
+        server.plays([answer(429, &headers, "Rate limit exceeded")]);
+        let error = conversation.ask().await.unwrap_err();
+        assert_eq!((error.kind, error.context_tokens), (kind, (kind == Overflow).then_some(limit)));
+    }
+}
+
+#[tokio::test]
+async fn a_failed_attempt_says_what_it_used() {
+    let counts = json!({"input_tokens": 90, "output_tokens": 7});
+    let usage = json!({"choices": [], "usage": {"prompt_tokens": 90, "completion_tokens": 7}});
+    for (model, played, used) in [
+        ("compatible/test", stream(&[finish("error"), usage.clone()]), (90, 7)),
+        ("compatible/test", stream(&[finish("content_filter"), usage]), (90, 7)),
+        ("compatible/test", stream(&[delta(json!({"content": "x".repeat(400)}))]), (0, 100)),
+        ("compatible/test", refusal(503, "No."), (0, 0)),
+        ("anthropic/test", stream(&[json!({"type": "message_start", "message": {"usage": counts}})]), (90, 7)),
+        ("anthropic/test", crate::anthropic::message(&[], "refusal"), (100, 10)),
+        ("openai/test", stream(&[json!({"type": "response.failed", "response": {"usage": counts}})]), (90, 7)),
+    ] {
+        let (mut conversation, server) = start(model).await;
+        server.plays([played.clone()]);
+        let usage = conversation.ask().await.unwrap_err().usage;
+        assert_eq!((usage.input_tokens, usage.output_tokens), used, "{played}");
     }
 }
 

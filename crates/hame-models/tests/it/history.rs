@@ -4,7 +4,6 @@ use hame_core::message::{Call, Message, Reply};
 use serde_json::{Value, json};
 
 use crate::conversation::{Conversation, MODELS, start};
-use crate::server::refusal;
 
 fn add_something_awkward(conversation: &mut Conversation, random: &mut fastrand::Rng) {
     let mut reply = Reply::say(random.choice(["", " \n", "Looking \"é\"\u{0}."]).unwrap());
@@ -84,32 +83,4 @@ async fn a_message_is_encoded_once_and_a_connection_is_used_again() {
         assert!(!server.last().text.contains("encoded twice"));
         assert!(server.connections() < 5);
     }
-}
-
-#[tokio::test]
-async fn a_refused_image_is_replaced_by_a_note_and_later_ones_are_tried() {
-    for model in MODELS {
-        for refused in [refusal(400, "Unknown variant"), refusal(500, "image input is not supported")] {
-            let (mut conversation, server) = start(model).await;
-            conversation.add(Reply::call("grep", json!({})), "a picture", Some("FIRST"));
-            server.plays([refused]);
-            conversation.step().await;
-            assert!(server.seen()[0].text.contains("FIRST"));
-            conversation.add(Reply::call("grep", json!({})), "a picture", Some("SECOND"));
-            conversation.step().await;
-            let sent = server.last().text;
-            assert!(!sent.contains("FIRST") && sent.contains("left out") && sent.contains("SECOND"), "{sent}");
-        }
-    }
-}
-
-#[tokio::test]
-async fn images_stay_when_they_were_not_the_fault() {
-    let (mut conversation, server) = start("compatible/test").await;
-    conversation.add(Reply::call("grep", json!({})), "a picture", Some("FIRST"));
-    server.plays([refusal(400, "No credit"), refusal(400, "No credit"), refusal(429, "Too many images a minute")]);
-    assert!(conversation.ask().await.unwrap_err().message.contains("No credit"));
-    assert!(conversation.ask().await.unwrap_err().message.contains("429"));
-    conversation.step().await;
-    assert!(server.last().text.contains("FIRST"));
 }

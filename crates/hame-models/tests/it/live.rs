@@ -15,6 +15,7 @@ async fn a_real_model_calls_a_tool_and_answers_from_its_result() {
     let endpoint = Endpoint {
         base_url: std::env::var("HAME_LIVE_BASE_URL").ok(),
         api_key_env: std::env::var("HAME_LIVE_API_KEY_ENV").ok(),
+        ..Endpoint::default()
     };
     for name in names.split(',').map(str::trim) {
         let model = hame_models::open(name, &endpoint).unwrap();

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use hame_models::ModelErrorKind;
 use rustls::pki_types::PrivateKeyDer;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
 
 use crate::conversation::{Conversation, open, start};
@@ -50,14 +52,63 @@ async fn a_private_ca_is_trusted_only_through_ssl_cert_file() {
 }
 
 #[tokio::test]
-async fn proxy_variables_are_honoured() {
+async fn a_proxy_is_used_for_all_but_the_loopback() {
     if ask_if_child().await {
         return;
     }
+    let test = "network::a_proxy_is_used_for_all_but_the_loopback";
     let (origin, proxy) = (Server::start(None).await, Server::start(None).await);
-    let (url, proxy_url) = (format!("http://127.0.0.1:{}", origin.port), format!("http://127.0.0.1:{}", proxy.port));
-    run_child("network::proxy_variables_are_honoured", &url, "HTTP_PROXY", &proxy_url).await;
-    assert!(origin.seen().is_empty() && proxy.last().head.starts_with(&format!("POST {url}/chat/completions ")));
+    let proxy_url = format!("http://127.0.0.1:{}", proxy.port);
+    run_child(test, "http://model.invalid", "HTTP_PROXY", &proxy_url).await;
+    assert!(proxy.last().head.starts_with("POST http://model.invalid/chat/completions "));
+    for host in ["127.0.0.1", "localhost"] {
+        run_child(test, &format!("http://{host}:{}", origin.port), "ALL_PROXY", &proxy_url).await;
+    }
+    assert_eq!((origin.seen().len(), proxy.seen().len()), (2, 1));
+}
+
+#[tokio::test]
+async fn a_socks_proxy_is_used() {
+    if ask_if_child().await {
+        return;
+    }
+    let (origin, listener) = (Server::start(None).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let (proxy_url, port) = (format!("socks5h://{}", listener.local_addr().unwrap()), origin.port);
+    tokio::spawn(async move {
+        let (mut client, _) = listener.accept().await.unwrap();
+        // The greeting with one method, and then the request for `model.invalid` on port 80.
+        client.read_exact(&mut [0; 3]).await.unwrap();
+        client.write_all(&[5, 0]).await.unwrap();
+        client.read_exact(&mut [0; 20]).await.unwrap();
+        client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await.unwrap();
+        let mut server = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+        _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
+    });
+    run_child("network::a_socks_proxy_is_used", "http://model.invalid", "ALL_PROXY", &proxy_url).await;
+    assert!(origin.last().head.contains("host: model.invalid"));
+}
+
+#[tokio::test]
+async fn the_variables_of_the_providers_own_sdks_move_a_model_and_add_headers() {
+    if let Ok(name) = std::env::var("HAME_TEST_CHILD_MODEL") {
+        Conversation::new(hame_models::open(&name, &Default::default()).unwrap(), "go").step().await;
+        return;
+    }
+    let server = Server::start(None).await;
+    let origin = format!("http://127.0.0.1:{}", server.port);
+    for (model, start) in [("anthropic/test", "POST /a/v1/messages "), ("openai/test", "POST /o/responses ")] {
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        child.args(["network::the_variables_of_the_providers_own_sdks_move_a_model_and_add_headers", "--exact"]);
+        child
+            .env_clear()
+            .env("HAME_TEST_CHILD_MODEL", model)
+            .envs([("ANTHROPIC_API_KEY", "k"), ("OPENAI_API_KEY", "k")]);
+        child.env("ANTHROPIC_BASE_URL", format!("{origin}/a/")).env("OPENAI_BASE_URL", format!("{origin}/o"));
+        assert!(child.env("ANTHROPIC_CUSTOM_HEADERS", "X-One: 1\nX-Two: a:b").output().await.unwrap().status.success());
+        let head = server.last().head;
+        assert!(head.starts_with(start), "{head}");
+        assert_eq!(head.contains("x-one: 1\r") && head.contains("x-two: a:b\r"), model == "anthropic/test");
+    }
 }
 
 #[tokio::test]

@@ -75,3 +75,16 @@ async fn an_incomplete_response_is_cut_and_items_may_come_only_at_the_end() {
     let reply = conversation.ask().await.unwrap();
     assert!(reply.cut && reply.calls[0].unfinished && reply.text == "Looking.");
 }
+
+#[tokio::test]
+async fn commentary_is_no_part_of_an_answer_and_still_goes_back() {
+    let (mut conversation, server) = start("openai/test").await;
+    let mut items = items();
+    items[2] = items[1].clone();
+    items[2]["phase"] = "final_answer".into();
+    items[2]["content"][0]["text"] = "42".into();
+    server.plays([response(&items), response(&items[..2])]);
+    assert_eq!(conversation.step().await.text, "42");
+    assert_eq!(conversation.step().await.text, "");
+    assert_eq!(server.last().body["input"].as_array().unwrap()[1..4], items);
+}

@@ -101,3 +101,33 @@ async fn the_providers_own_mode_is_used_where_it_leaves_tools_usable() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_keywords_of_older_drafts_are_respelt() {
+    let old =
+        json!({"type": "integer", "minimum": 0, "exclusiveMinimum": true, "exclusiveMaximum": false, "required": true});
+    let sent = as_sent("anthropic/test", json!({"type": "object", "properties": {"ttl": old}})).await;
+    assert_eq!(sent["properties"]["ttl"], json!({"type": "integer", "exclusiveMinimum": 0}));
+}
+
+#[tokio::test]
+async fn a_tool_that_the_server_refuses_costs_only_itself() {
+    let schema = |name: &str| json!({"type": "object", "properties": {name: {"type": "string"}}});
+    for (model, words) in [
+        ("anthropic/test", "tools.1.custom.input_schema: JSON schema is invalid"),
+        ("openai/test", "Invalid schema for function 'odd': 'x' is not valid"),
+        ("gemini/test", "Invalid value at 'tools[0].function_declarations[1].parameters'"),
+    ] {
+        for refusals in [1, 2] {
+            let (mut conversation, server) = start(model).await;
+            conversation.tools = vec![tool("grep", schema("fine")), tool("odd", schema("strange"))];
+            server.plays(vec![refusal(400, words); refusals]);
+            conversation.step().await;
+            conversation.step().await;
+            let tools = server.last().body["tools"].to_string();
+            assert!(tools.contains("\"fine\":") && !tools.contains("\"strange\":"), "{tools}");
+            assert_eq!(tools.contains("strange"), refusals == 1, "its schema is first tried as text");
+            assert!(matches!(&conversation.notices[..], [notice] if notice.contains("odd")));
+        }
+    }
+}

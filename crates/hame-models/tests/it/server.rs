@@ -20,6 +20,8 @@ struct State {
     answers: VecDeque<String>,
     seen: Vec<Seen>,
     connections: usize,
+    /// What Ollama's list of running models says.
+    running: Value,
 }
 
 #[derive(Clone)]
@@ -55,6 +57,11 @@ impl Server {
             while !head.ends_with("\r\n\r\n") {
                 socket.read_line(&mut head).await.ok().filter(|read| *read > 0)?;
             }
+            if head.starts_with("GET /api/ps ") {
+                let running = answer(200, "", &self.state.lock().unwrap().running);
+                socket.write_all(running.as_bytes()).await.ok()?;
+                continue;
+            }
             let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).expect("an exact length");
             let mut bytes = vec![0; length.parse().unwrap()];
             socket.read_exact(&mut bytes).await.ok()?;
@@ -77,6 +84,10 @@ impl Server {
     /// An empty answer closes the connection. Once these are used up, the model says "done".
     pub fn plays(&self, answers: impl IntoIterator<Item = String>) {
         self.state.lock().unwrap().answers.extend(answers);
+    }
+
+    pub fn runs(&self, models: Value) {
+        self.state.lock().unwrap().running = models;
     }
 
     pub fn seen(&self) -> Vec<Seen> {

@@ -1,22 +1,31 @@
 //! The settings of an agent.
 
 use hame::spec::AgentSpec;
-use hame::{Agent, Decision, Limits, Subagent, Verdict};
+use hame::{Agent, Decision, Limits, ModelSpec, Subagent, Verdict};
 use pyo3::prelude::*;
 
 use super::harness::harness;
 use super::hook::{call_for_python, hook};
+use super::model::{model_spec, name_of, with_code};
 use super::{ConfigFile, Settings};
 use crate::convert::{Json, Text};
-use crate::scripted::ScriptedModel;
 
 pub fn agent(settings: &Settings<'_>) -> PyResult<Agent> {
     let mut agent = on_model(settings)?;
     let function = settings.child("instructions")?.filter(|given| given.object.is_callable());
-    let not_data: &[&str] =
-        if function.is_some() { &["model", "output_schema", "instructions"] } else { &["model", "output_schema"] };
-    let spec: AgentSpec = settings.read_over(Json::of(agent.spec()).0, not_data)?;
-    agent = agent.with_spec(spec);
+    let mut not_data = vec!["model", "output_schema", "fallback"];
+    not_data.extend(function.as_ref().map(|_| "instructions"));
+    let fallbacks = settings.children("fallback")?;
+    let mut base = Json::of(agent.spec()).0;
+    if !fallbacks.is_empty() {
+        base["fallback"].take();
+    }
+    agent = agent.with_spec(settings.read_over::<AgentSpec>(base, &not_data)?);
+    let model = with_code(settings, agent.spec().model_spec().clone())?;
+    agent = agent.model(model);
+    for fallback in fallbacks {
+        agent = agent.fallback(model_spec(&fallback)?);
+    }
     if let Some(Json(schema)) = settings.get("_output_schema")? {
         agent = agent.output_schema(schema);
     }
@@ -49,10 +58,7 @@ fn on_model(settings: &Settings<'_>) -> PyResult<Agent> {
     if let Some(file) = settings.get::<Bound<'_, ConfigFile>>("_file")? {
         return file.get().agent.clone().ok_or_else(|| settings.wrong("_file", "it was read without its agent"));
     }
-    match settings.get::<Bound<'_, ScriptedModel>>("_scripted")? {
-        Some(scripted) => Ok(Agent::with_model(scripted.get().0.clone())),
-        None => Ok(Agent::new(settings.need::<String>("model")?)),
-    }
+    Ok(name_of(settings)?.map_or_else(|| ModelSpec::default().into(), Agent::new))
 }
 
 /// The harness, with the parts of it that Python gives to the agent.
@@ -75,7 +81,11 @@ fn whole_harness(settings: &Settings<'_>) -> PyResult<hame::Harness> {
         });
     }
     for settings in settings.children("subagents")? {
-        whole = whole.subagent(settings.read::<Subagent>()?.name(settings.need::<String>("name")?));
+        let mut subagent = settings.read_over::<Subagent>(hame::json!({}), &["model"])?;
+        if let Some(model) = settings.child("_model")? {
+            subagent = subagent.model(model_spec(&model)?);
+        }
+        whole = whole.subagent(subagent.name(settings.need::<String>("name")?));
     }
     match settings.child("_answer_check")? {
         Some(check) => hook(whole, &check),

@@ -39,8 +39,11 @@ impl<'py> Settings<'py> {
         if !value.is_instance_of::<PyString>() {
             return Ok(());
         }
-        let list =
-            if name == "command" { value.call_method0("split")? } else { PyList::new(value.py(), [value])?.into_any() };
+        let list = if name.ends_with("command") {
+            value.call_method0("split")?
+        } else {
+            PyList::new(value.py(), [value])?.into_any()
+        };
         Err(self.wrong(name, format!("it takes a list, such as {}", list.repr()?)))
     }
 

@@ -4,6 +4,7 @@ mod agent;
 mod harness;
 mod hook;
 mod keys;
+mod model;
 mod sandbox;
 mod servers;
 
@@ -14,6 +15,7 @@ use pyo3::prelude::*;
 
 pub use agent::{Ruling, agent};
 pub use hook::{Messages, output_for_python};
+pub use model::ReplyStream;
 
 use crate::callback::{Callback, Routes};
 use crate::convert::{Json, Place, config_error, exception};

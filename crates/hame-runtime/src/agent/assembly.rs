@@ -6,10 +6,11 @@ use std::sync::{Arc, OnceLock};
 
 use hame_core::machine::Plan;
 use hame_core::rules::Rules;
-use hame_models::Model;
+use hame_models::ApiKey;
 use hame_sandbox::{Needs, SandboxKind, Traits};
 
-use crate::agent::{Definition, ModelChoice};
+use crate::agent::Definition;
+use crate::agent::models::Models;
 use crate::executor::Toolbox;
 use crate::spec::NOT_A_NAME;
 use crate::text::redact::Secrets;
@@ -20,8 +21,7 @@ use crate::{CommandHook, Error, Result, Tool, tools};
 
 pub(crate) struct Assembly {
     definition: Arc<Definition>,
-    /// Opened on first use, since listing tools, replaying and a durable client need no key.
-    model: OnceLock<Arc<dyn Model>>,
+    pub models: Models,
     pub rules: Rules,
     pub secrets: Secrets,
     pub secret_variables: Vec<String>,
@@ -55,8 +55,14 @@ impl Assembly {
         }
 
         let mut variables = harness.secrets.clone();
-        if let ModelChoice::Named(name) = &definition.model {
-            variables.extend(hame_models::key_variables(name, &definition.endpoint()));
+        let models = Models::new(&definition.spec, &harness.subagents);
+        for choice in models.all() {
+            variables.extend(choice.spec.secret_variables());
+            // The command runs on the host, so the sandbox must not be able to rewrite the files that it names.
+            if let Some(words) = choice.spec.api_key_command.clone() {
+                let folder = choice.spec.unwritten.host_folder.clone().or_else(|| std::env::current_dir().ok());
+                demands.push(Demands { privileged: words, folder, ..Demands::default() });
+            }
         }
         variables.extend(sandbox.iter().flat_map(|sandbox| sandbox.secrets.iter().cloned()));
         variables.extend(demands.iter().flat_map(|it| it.secrets.iter().chain(&it.optional_secrets).cloned()));
@@ -65,12 +71,19 @@ impl Assembly {
             return Err(Error::config(format!("a secret is named by {NOT_A_NAME}")));
         }
 
+        let secrets = Secrets::from_variables(&variables);
+        for choice in models.all() {
+            if let Some(ApiKey::Value(key)) = &choice.spec.unwritten.api_key {
+                secrets.add(key);
+            }
+        }
+
         let answer_schema = definition.output_schema.as_ref().map(Schema::compile).transpose();
         Ok(Self {
             definition: Arc::clone(definition),
-            model: OnceLock::new(),
+            models,
             rules: Rules::compile(&harness.permissions).map_err(|error| Error::config(error.to_string()))?,
-            secrets: Secrets::from_variables(&variables),
+            secrets,
             secret_variables: variables,
             answer_schema: answer_schema
                 .map_err(|why| Error::config(format!("the output schema is invalid: {why}")))?,
@@ -83,22 +96,11 @@ impl Assembly {
         })
     }
 
-    pub fn model(&self) -> Result<&Arc<dyn Model>> {
-        if let Some(model) = self.model.get() {
-            return Ok(model);
-        }
-        let model = match &self.definition.model {
-            ModelChoice::Given(model) => Arc::clone(model),
-            ModelChoice::Named(name) => {
-                hame_models::open(name, &self.endpoint()).map_err(|error| Error::config(error.to_string()))?
-            }
-        };
-        Ok(self.model.get_or_init(|| model))
-    }
-
-    /// Checks what only running a turn needs: the model, and the variables that hold secrets.
+    /// Checks what only running a turn needs: the models, and the variables that hold secrets.
     pub fn check_keys(&self) -> Result<()> {
-        self.model()?;
+        for choice in self.models.all() {
+            choice.open()?;
+        }
         let of_sandbox = self.sandbox.iter().flat_map(|sandbox| &sandbox.secrets);
         let mut needed = of_sandbox.chain(self.demands.iter().flat_map(|demands| &demands.secrets));
         match needed.find(|variable| std::env::var_os(variable).is_none_or(|value| value.is_empty())) {
@@ -122,7 +124,8 @@ impl Assembly {
     }
 
     pub fn plan(&self) -> Plan {
-        self.limits.plan(self.sandbox.is_some())
+        let default_context_tokens = self.models.first().context_tokens(self.limits.context_tokens.is_some());
+        Plan { default_context_tokens, ..self.limits.plan(self.sandbox.is_some()) }
     }
 }
 

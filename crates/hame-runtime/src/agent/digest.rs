@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use crate::Agent;
+use crate::{Agent, ModelSpec, Subagent};
 
 impl Agent {
     /// A digest of each part of the definition, by the part's name. Two agents that agree on a part have the same digest
@@ -18,9 +18,9 @@ impl Agent {
         let setup = harness.sandbox.as_ref().and_then(|sandbox| sandbox.traits().setup);
         let tools: Vec<_> = harness.tools.iter().map(|tool| json!([tool.spec, tool.risk])).collect();
         let hooks: Vec<_> = harness.command_hooks.iter().map(|hook| json!([hook.on, hook.tools])).collect();
-        let subagents: Vec<_> = harness.subagents.iter().map(|subagent| json!([subagent.name, subagent])).collect();
+        let subagents: Vec<_> = harness.subagents.iter().map(subagent_part).collect();
         let parts = [
-            ("model", json!([definition.model.name(), spec.temperature, spec.reasoning_effort])),
+            ("model", std::iter::once(&spec.model).chain(&spec.fallback).map(model_part).collect()),
             ("instructions", json!([spec.instructions, definition.instructions_fn.is_some()])),
             ("output schema", json!(spec.output_schema)),
             ("limits", without_unset(json!(spec.limits))),
@@ -41,6 +41,14 @@ impl Agent {
         };
         parts.into_iter().map(digest).collect()
     }
+}
+
+fn model_part(model: &ModelSpec) -> Value {
+    json!([model.name(), model.temperature, model.reasoning_effort, model.max_output_tokens, model.extra_body])
+}
+
+fn subagent_part(subagent: &Subagent) -> Value {
+    json!([subagent.name, subagent.description, subagent.instructions, subagent.tools, model_part(&subagent.model)])
 }
 
 /// Leaves out the keys that are not set, so that a release which adds a key changes no digest.

@@ -4,6 +4,7 @@ pub(crate) mod assembly;
 mod digest;
 pub(crate) mod harness;
 mod inspect;
+pub(crate) mod models;
 pub(crate) mod restrictions;
 
 use std::fmt;
@@ -17,9 +18,9 @@ use schemars::JsonSchema;
 use serde_json::Value;
 
 use crate::agent::assembly::Assembly;
-use crate::spec::AgentSpec;
+use crate::spec::{AgentSpec, ModelSpec, model_builder_methods};
 use crate::tools::schema;
-use crate::{Context, Decision, Harness, Limits, PendingCall, Price, Result, Run, SessionBuilder};
+use crate::{Context, Decision, Harness, Limits, PendingCall, Result, Run, SessionBuilder};
 use crate::{SessionFilter, SessionInfo, Store, ToolInfo};
 
 pub(crate) type InstructionsFn = dyn Fn(Context) -> BoxFuture<'static, anyhow::Result<String>> + Send + Sync;
@@ -35,7 +36,6 @@ pub struct Agent {
 #[derive(Clone)]
 pub(crate) struct Definition {
     pub spec: AgentSpec,
-    pub model: ModelChoice,
     pub instructions_fn: Option<Arc<InstructionsFn>>,
     pub harness: Harness,
     pub approver: Option<Arc<Approver>>,
@@ -52,41 +52,27 @@ impl Deref for Definition {
     }
 }
 
-#[derive(Clone)]
-pub(crate) enum ModelChoice {
-    Named(String),
-    Given(Arc<dyn Model>),
-}
-
-impl ModelChoice {
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Named(name) => name,
-            Self::Given(model) => model.name(),
-        }
+impl From<ModelSpec> for Agent {
+    fn from(model: ModelSpec) -> Self {
+        Self::on(model)
     }
 }
 
 impl Agent {
-    /// An agent on the model of this name, such as `mistral-medium-3-5` or `anthropic/NAME`.
+    /// An agent on the model of this name, such as `mistral-large-4` or `anthropic/NAME`.
     /// Its definition is checked when it first runs, or by [`check`](Self::check).
     pub fn new(model: impl Into<String>) -> Self {
-        Self::on(ModelChoice::Named(model.into()))
+        Self::on(ModelSpec::new(model))
     }
 
     /// An agent on a [`Model`] of your own, or a scripted one.
     pub fn with_model(model: impl Model) -> Self {
-        Self::on(ModelChoice::Given(Arc::new(model)))
+        Self::on(ModelSpec::with_model(model))
     }
 
-    fn on(model: ModelChoice) -> Self {
-        let mut spec = AgentSpec::default();
-        if let ModelChoice::Named(name) = &model {
-            spec.model = Some(name.clone());
-        }
+    fn on(model: ModelSpec) -> Self {
         let definition = Definition {
-            spec,
-            model,
+            spec: AgentSpec { model, ..AgentSpec::default() },
             instructions_fn: None,
             harness: Harness::default(),
             approver: None,
@@ -109,10 +95,7 @@ impl Agent {
     /// Replaces its own keys. It keeps its model if `spec` names none.
     pub fn with_spec(self, mut spec: AgentSpec) -> Self {
         self.change(|agent| {
-            match &spec.model {
-                Some(name) => agent.model = ModelChoice::Named(name.clone()),
-                None => spec.model = agent.spec.model.take(),
-            }
+            spec.keep_unwritten(&agent.spec);
             agent.spec = spec;
         })
     }
@@ -122,14 +105,30 @@ impl Agent {
         self.change(|agent| agent.spec.name = name.into())
     }
 
-    /// Sets the address of the provider's API, such as `http://localhost:8080/v1`.
-    pub fn base_url(self, url: impl Into<String>) -> Self {
-        self.change(|agent| agent.spec.base_url = Some(url.into()))
+    /// Replaces its model, with that model's address, key and settings.
+    pub fn model(self, model: impl Into<ModelSpec>) -> Self {
+        self.change(|agent| agent.spec.model = model.into())
     }
 
-    /// Names the environment variable that holds the provider's key.
-    pub fn api_key_env(self, variable: impl Into<String>) -> Self {
-        self.change(|agent| agent.spec.api_key_env = Some(variable.into()))
+    /// The name of its model.
+    pub fn model_name(&self) -> &str {
+        self.definition.model.name()
+    }
+
+    /// The size at which its context is compacted, if that is known.
+    pub fn context_tokens(&self) -> Option<u64> {
+        self.assembly().ok()?.plan().window()
+    }
+
+    model_builder_methods!();
+
+    fn change_model(self, change: impl FnOnce(&mut ModelSpec)) -> Self {
+        self.change(|agent| change(&mut agent.spec.model))
+    }
+
+    /// Adds a model to try when those before it fail. It inherits none of their settings.
+    pub fn fallback(self, model: impl Into<ModelSpec>) -> Self {
+        self.change(|agent| agent.spec.fallback.push(model.into()))
     }
 
     /// Sets the system prompt.
@@ -156,16 +155,6 @@ impl Agent {
         self.change(|agent| agent.spec.agents_md = is_given)
     }
 
-    /// Sets the temperature, which is otherwise not sent.
-    pub fn temperature(self, temperature: f64) -> Self {
-        self.change(|agent| agent.spec.temperature = Some(temperature))
-    }
-
-    /// Sets the reasoning effort, in the provider's own words. It is otherwise not sent.
-    pub fn reasoning_effort(self, effort: impl Into<String>) -> Self {
-        self.change(|agent| agent.spec.reasoning_effort = Some(effort.into()))
-    }
-
     /// Demands an answer in JSON that fits this schema.
     pub fn output_schema(self, schema: Value) -> Self {
         self.change(|agent| agent.spec.output_schema = Some(schema))
@@ -179,11 +168,6 @@ impl Agent {
     /// Sets the limits.
     pub fn limits(self, limits: Limits) -> Self {
         self.change(|agent| agent.spec.limits = limits)
-    }
-
-    /// Sets the price of tokens, so that turns report their cost.
-    pub fn price(self, price: Price) -> Self {
-        self.change(|agent| agent.spec.price = Some(price))
     }
 
     /// Sets the harness.
@@ -249,8 +233,8 @@ impl Agent {
 
 impl fmt::Debug for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Definition { spec, model, harness, .. } = &*self.definition;
-        (f.debug_struct("Agent").field("name", &spec.name).field("model", &model.name()).field("harness", harness))
+        let Definition { spec, harness, .. } = &*self.definition;
+        (f.debug_struct("Agent").field("name", &spec.name).field("model", &spec.model.name()).field("harness", harness))
             .finish_non_exhaustive()
     }
 }

@@ -19,7 +19,7 @@ pub use search::{FILE_NAME, find_file, has_own_file};
 pub use setup::{Options, Setup};
 pub use trust::trust;
 
-use crate::spec::{self, AgentSpec, SandboxSpec, Spec};
+use crate::spec::{self, AgentSpec, ModelSpec, SandboxSpec, Spec};
 pub use crate::text::decode::decode;
 use crate::{Agent, Error, Harness, Result};
 
@@ -99,7 +99,7 @@ impl Config {
         let mut spec = self.agent_spec()?;
         spec.output_schema = self.output_schema()?;
         let harness = self.checked_harness(&spec)?;
-        Ok(Agent::new(spec.model.clone().unwrap_or_default()).with_spec(spec).harness(harness))
+        Ok(Agent::from(ModelSpec::default()).with_spec(spec).harness(harness))
     }
 
     /// The harness. The files that define it are read-only in its sandbox.

@@ -54,6 +54,9 @@ impl Config {
         for (index, hook) in spec.hooks.iter_mut().enumerate() {
             hook.host_folder = self.resolve_command(&["hooks", &index.to_string(), "command"], &mut hook.command)?;
         }
+        for (name, subagent) in &mut spec.subagents {
+            self.resolve_model(&["subagents", name], &mut subagent.model)?;
+        }
         for (name, server) in &mut spec.mcp {
             if let Some(command) = &mut server.command {
                 server.host_folder = Some(self.resolve_command(&["mcp", name, "command"], command)?);
@@ -94,7 +97,7 @@ impl Config {
     }
 
     /// Spells out each `~/`, since no shell will, and gives the folder in which the command starts on the host.
-    fn resolve_command(&self, at: &[&str], words: &mut [String]) -> Result<PathBuf> {
+    pub(super) fn resolve_command(&self, at: &[&str], words: &mut [String]) -> Result<PathBuf> {
         for word in words {
             // A word with spaces is more likely a shell's line than a path.
             if word.starts_with("~/") && !word.contains(char::is_whitespace) {

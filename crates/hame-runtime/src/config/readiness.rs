@@ -14,21 +14,38 @@ impl Config {
         self.check_sandbox_paths()?;
         self.check_skills()?;
         let Err(error) = agent.check() else { return Ok(()) };
-        let spec = agent.spec();
-        let Err(fault) = hame_models::open(spec.model().unwrap_or_default(), &spec.endpoint()) else {
-            return Err(self.unset_variable().unwrap_or(error));
+        let spec = agent.spec().model_spec();
+        let Err(fault) = spec.open() else {
+            return Err(self.unusable_other_model(agent).or_else(|| self.unset_variable()).unwrap_or(error));
         };
         Err(match fault.setting {
             "api_key_env" if spec.api_key_env.is_some() => self.layers.error(&["api_key_env"], fault),
             "base_url" if spec.base_url.is_some() => self.layers.error(&["base_url"], fault),
+            "header_env_vars" => self.layers.error(&["header_env_vars"], fault),
             _ if self.model.is_some() => Error::config(fault.message),
-            _ if self.spec.agent.model.is_some() => self.layers.error(&["model"], fault),
+            _ if self.spec.agent.model.is_set() => self.layers.error(&["model"], fault),
             "api_key_env" => Error::config(format!(
                 "no model is named and no provider's key is set; export one of {}, or name a model such as ollama/NAME",
                 hame_models::provider_key_variables().collect::<Vec<_>>().join(", ")
             )),
             _ => Error::config(fault.message),
         })
+    }
+
+    /// The first fallback, or model of a subagent, that cannot be opened.
+    fn unusable_other_model(&self, agent: &Agent) -> Option<Error> {
+        let spec = agent.spec();
+        for (index, fallback) in spec.fallback.iter().enumerate() {
+            if let Err(fault) = fallback.open() {
+                return Some(self.layers.error(&["fallback", &index.to_string(), "model"], fault));
+            }
+        }
+        for subagent in agent.definition.harness.subagents.iter().filter(|subagent| subagent.model.is_set()) {
+            if let Err(fault) = subagent.model.reached_like(&spec.model).open() {
+                return Some(self.layers.error(&["subagents", &subagent.name, "model"], fault));
+            }
+        }
+        None
     }
 
     /// What would otherwise stop the sandbox only at the first call, after the model has been paid for a reply.

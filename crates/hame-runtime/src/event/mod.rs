@@ -12,7 +12,7 @@ use serde_json::Value;
 pub use plan::{PlanStep, StepStatus};
 pub use queue::Events;
 
-use crate::{Error, Result};
+use crate::{Error, Failure, FailureKind, Result};
 
 /// Something that happened in a turn. `subagent` is set when it happened in one.
 ///
@@ -204,7 +204,7 @@ pub struct RunResult {
     pub answer: String,
     /// The tokens of the whole turn, subagents included.
     pub usage: Usage,
-    /// What they cost, if the agent has a price.
+    /// What they cost, if each model that answered has a price.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost_usd: Option<f64>,
     /// The model's replies in the whole turn.
@@ -212,6 +212,9 @@ pub struct RunResult {
     /// What failed, or which limit was reached and how to go on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// Why it failed, for a program to act on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
     /// Whether it failed because the model's provider did, rather than through anything that the model or the harness did.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub outage: bool,
@@ -227,6 +230,12 @@ pub struct RunResult {
 }
 
 impl RunResult {
+    /// The error that stands for a turn which failed.
+    pub(crate) fn into_error(self) -> Error {
+        let failure = self.failure.unwrap_or(FailureKind::Harness.into());
+        Error::of_turn(self.reason.unwrap_or_default(), failure, self.usage, self.cost_usd)
+    }
+
     /// The answer as a `T`, for an agent that was given [`output`](crate::Agent::output).
     pub fn output<T: DeserializeOwned>(&self) -> Result<T> {
         if self.status != Status::Completed {

@@ -5,12 +5,17 @@ use hame_core::machine::Outcome;
 use serde_json::Value;
 
 use crate::hooks::Hooks;
+use crate::records::Entry;
 use crate::tools::schema::Schema;
-use crate::{Context, Result};
+use crate::{Context, FailureKind, Result};
 
 pub(super) async fn check(context: &Context, reply: Ref) -> Result<Outcome> {
     let (schema, records) = (context.scope.agent.answer_schema.as_ref(), &context.scope.records);
-    let reject = |feedback: String, misfit| Ok(Outcome::Rejected { feedback: records.put_aside(feedback), misfit });
+    let reject = |feedback: String, misfit: bool| {
+        // Too many misfits fail the turn, with the last feedback as the reason.
+        let failure = misfit.then(|| FailureKind::InvalidAnswer.into());
+        Ok(Outcome::Rejected { feedback: records.put_entry(Entry { failure, ..Entry::aside(feedback) }), misfit })
+    };
     let said = records.message_text(reply).await?;
     let answer = if schema.is_some() { unfenced(&said) } else { &said };
     if let Some(feedback) = schema.and_then(|schema| misfit(schema, answer)) {

@@ -61,7 +61,7 @@ impl Executor {
         if conversation.clearable_tokens < SMALLEST_BATCH {
             return;
         }
-        let batch = Batch::of(conversation, agent.plan().context_tokens.unwrap_or(u64::MAX));
+        let batch = Batch::of(conversation, agent.plan().window().unwrap_or(u64::MAX));
         let left = conversation.tokens() - batch.tokens;
         let allows = |rules: &Rules| matches!(rules.summary(read_output::NAME, None, Risk::Read), Verdict::Allow(_));
         if batch.tokens >= SMALLEST_BATCH.max(left / 2) && self.scope.rules().all(allows) {

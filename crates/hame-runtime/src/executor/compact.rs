@@ -8,6 +8,7 @@ use hame_core::machine::{Outcome, Piece, Spent, ThreadView};
 use hame_core::message::Message;
 use hame_models::{Request, RequestCache};
 
+use super::attempt::Answered;
 use super::clear::Batch;
 use super::conversation::{Conversation, Item};
 use super::{Executor, ask, call_ids};
@@ -56,7 +57,8 @@ impl Executor {
         let (mut pieces, mut spent) = (conversation.transcript().tail.clone(), Spent::default());
         if !earlier.iter().all(is_fixed) {
             let work = flatten(earlier, (budget as usize).saturating_mul(3).max(SMALLEST_REQUEST));
-            let summary = match self.summarise(context, work, (room as usize).max(SMALLEST_REQUEST / 2)).await? {
+            let summary = match self.summarise(context, thread, work, (room as usize).max(SMALLEST_REQUEST / 2)).await?
+            {
                 Ok((summary, cost)) => {
                     spent = cost;
                     self.stored(summary)
@@ -99,6 +101,7 @@ impl Executor {
     async fn summarise(
         &self,
         context: &Context,
+        thread: &ThreadView,
         work: String,
         bytes: usize,
     ) -> Result<Result<(Entry, Spent), Outcome>> {
@@ -106,11 +109,13 @@ impl Executor {
         let (messages, mut cache) = ([Arc::new(Message::User(ask))], RequestCache::default());
         let mut request = Request::new(context.session(), &messages, &mut cache);
         request.instructions = INSTRUCTIONS;
-        Ok(self.request(context, request, false).await?.map(|reply| {
-            let spent = self.spent(context, &reply, text::tokens(work.len()));
-            let summary = context.redact(reply.text.trim());
-            let summary =
-                if summary.is_empty() { "(The model gave none.)".into() } else { text::clip(&summary, bytes) };
+        request.one_off = true;
+        let attempted = self.attempt(context, thread, request, text::tokens(work.len())).await?;
+        Ok(attempted.map(|Answered { reply, spent, .. }| {
+            let mut summary = text::clip(&context.redact(reply.text.trim()), bytes).into_owned();
+            if reply.cut {
+                summary += "\n[The summary was cut short here, so it may lack the latest work.]";
+            }
             let entry = Entry::aside(format!("A summary of the earlier part of this conversation:\n\n{summary}"));
             (Entry { author: Author::Summary, nano_usd: spent.nano_usd, ..entry }, spent)
         }))
@@ -209,6 +214,9 @@ fn flatten(items: &[Item], bytes: usize) -> String {
         Message::Assistant(reply) => {
             let calls = reply.calls.iter().map(|call| format!("\n[call] {} {}", call.tool, call.arguments));
             (false, format!("[agent]\n{}{}", reply.text, calls.collect::<String>()))
+        }
+        Message::UserParts(prompt) => {
+            (true, format!("[user, with {} images or PDFs attached]\n{}", prompt.media().count(), prompt.text()))
         }
         other => (true, format!("[user]\n{}", other.text())),
     };

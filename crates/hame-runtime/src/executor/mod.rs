@@ -2,12 +2,14 @@
 
 mod answer;
 mod ask;
+mod attempt;
 mod briefing;
 mod call_ids;
 mod clear;
 mod compact;
 mod conversation;
 pub(crate) mod gate;
+mod incomplete;
 mod open;
 mod report;
 mod scope;
@@ -15,9 +17,10 @@ mod toolbox;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use hame_core::Ref;
 use hame_core::machine::{Fault, Outcome, Work};
 use hame_core::rules::{Permissions, Rules};
 use serde_json::Value;
@@ -30,11 +33,12 @@ pub(crate) use toolbox::Toolbox;
 
 use crate::event::Events;
 use crate::hooks::guarded;
-use crate::records::{Author, Entry, Records};
+use crate::records::{Entry, Records};
 use crate::tools::context::Deps;
 use crate::workspace::sandboxes;
 use crate::workspace::snapshots::Snapshots;
-use crate::{Agent, Context, Decision, Error, ErrorKind, PendingCall, Result, lock};
+use crate::{Agent, Context, Decision, Error, ErrorKind, Failure, FailureKind, PendingCall, Result, lock};
+use attempt::Attempts;
 use call_ids::CallIds;
 use conversation::Conversation;
 
@@ -60,8 +64,7 @@ pub struct Executor {
     ids: Mutex<CallIds>,
     /// What the agent's function gave for this prompt.
     instructions: Mutex<Option<Arc<str>>>,
-    /// The notice that usage is estimated.
-    estimating: Once,
+    attempts: Attempts,
     /// When it was made, in milliseconds since 1970. Earlier commands ran in another sandbox.
     began_at: u64,
 }
@@ -92,7 +95,7 @@ impl Executor {
             conversations,
             ids,
             instructions,
-            estimating: Once::new(),
+            attempts: Attempts::default(),
             began_at: crate::records::now_millis(),
         })
     }
@@ -109,7 +112,8 @@ impl Executor {
         let span = crate::telemetry::start(&work);
         let outcome = match self.dispatch(work, events).await {
             Err(error) if error.kind() != ErrorKind::Store => {
-                self.failure(Fault::Lasting, Author::Harness, &error.to_string())
+                let failure = error.failure().unwrap_or(FailureKind::Harness.into());
+                Outcome::Failed { fault: Fault::Lasting, reason: self.put_failure(failure, &error.to_string()) }
             }
             outcome => outcome?,
         };
@@ -180,12 +184,13 @@ impl Executor {
 
     /// The outcome of work that cannot be done, now or later.
     pub fn lasting_failure(&self, reason: &str) -> Outcome {
-        self.failure(Fault::Lasting, Author::Harness, reason)
+        Outcome::Failed { fault: Fault::Lasting, reason: self.put_failure(FailureKind::Harness.into(), reason) }
     }
 
-    fn failure(&self, fault: Fault, author: Author, reason: &str) -> Outcome {
-        let entry = Entry { author, ..Entry::aside(self.scope.agent.secrets.redact(reason)) };
-        Outcome::Failed { fault, reason: self.scope.records.put_entry(entry).record }
+    /// Stores why work failed.
+    fn put_failure(&self, failure: Failure, reason: &str) -> Ref {
+        let entry = Entry { failure: Some(failure), ..Entry::aside(self.scope.agent.secrets.redact(reason)) };
+        self.scope.records.put_entry(entry).record
     }
 
     /// Whether it was set up with this context and this folder.

@@ -13,7 +13,7 @@ impl Executor {
     pub(super) async fn open(&self, context: &Context, prompt: Ref, briefing: Option<Ref>) -> Result<Outcome> {
         let records = self.records();
         let prompt = records.prompt(prompt).await?;
-        let text = Hooks(context).pre_agent_turn(prompt.text().into()).await.map_err(Error::failed)?;
+        let text = Hooks(context).pre_agent_turn(prompt.text().into()).await.map_err(Error::guard)?;
         let prompt = prompt.with_text(text).map_text(|text| context.redact(text));
         let briefing = match briefing {
             Some(briefing) => briefing,

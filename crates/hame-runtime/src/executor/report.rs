@@ -4,8 +4,8 @@ use hame_core::machine::{Limit, Machine, Note, Stop};
 use hame_core::message::{Call, Message};
 use serde_json::Value;
 
-use crate::records::{Author, Records, Request};
-use crate::{Event, PendingCall, Result, RunResult};
+use crate::records::{Author, Entry, Records, Request};
+use crate::{Event, Failure, FailureKind, PendingCall, Result, RunResult};
 
 /// A call's arguments as JSON, or as the string that the model wrote if that is none.
 pub(crate) fn arguments_of(call: &Call) -> Value {
@@ -51,6 +51,10 @@ pub async fn event_of(records: &Records, note: Note) -> Result<Event> {
             let whose = agent.map_or("the".into(), |agent| format!("subagent {agent}'s"));
             Event::notice(format!("compacted {whose} context from about {from_tokens} to {to_tokens} tokens"))
         }
+        Note::Restored { agent } => {
+            let whose = agent.map_or("the".into(), |agent| format!("subagent {agent}'s"));
+            Event::notice(format!("compacting did not help, so {whose} context is again as it was"))
+        }
         Note::Warning { reason } => Event::notice(records.message_text(reason).await?),
     })
 }
@@ -64,7 +68,8 @@ pub async fn pending_calls(records: &Records, machine: &Machine) -> Result<Vec<P
     Ok(calls)
 }
 
-/// Where the last turn stands. Its cost is given if the agent is `priced`, or if anything was charged.
+/// Where the last turn stands. Its cost is given if the agent is `priced` or anything was charged, unless part of it
+/// has no price.
 pub async fn result_of(records: &Records, machine: &Machine, session: &str, priced: bool) -> Result<RunResult> {
     let (answer, reason) = match machine.stop() {
         Some(Stop::Completed { answer }) => (records.message_text(*answer).await?, None),
@@ -72,9 +77,9 @@ pub async fn result_of(records: &Records, machine: &Machine, session: &str, pric
         Some(Stop::Limit(limit)) => (String::new(), Some(describe(*limit))),
         _ => (String::new(), None),
     };
-    let outage = match machine.stop() {
-        Some(Stop::Failed { reason }) => records.entry(*reason).await?.author == Author::Provider,
-        _ => false,
+    let failure = match machine.stop() {
+        Some(Stop::Failed { reason }) => Some(failure_of(&*records.entry(*reason).await?)),
+        _ => None,
     };
     let changed = match machine.changed() {
         Some(record) => records.get(record).await?,
@@ -86,14 +91,21 @@ pub async fn result_of(records: &Records, machine: &Machine, session: &str, pric
         status: machine.status(),
         answer,
         usage: spent.usage,
-        cost_usd: (priced || spent.nano_usd > 0).then_some(spent.nano_usd as f64 / 1e9),
+        cost_usd: ((priced || spent.nano_usd > 0) && !spent.unpriced).then_some(spent.nano_usd as f64 / 1e9),
         steps: machine.steps(),
         reason,
-        outage,
+        failure,
+        outage: failure.is_some_and(Failure::is_outage),
         pending: pending_calls(records, machine).await?,
         changed,
         seq: None,
     })
+}
+
+/// A reason that was stored without its kind tells only whose fault it was.
+fn failure_of(reason: &Entry) -> Failure {
+    let kind = if reason.author == Author::Provider { FailureKind::Unavailable } else { FailureKind::Harness };
+    reason.failure.unwrap_or(kind.into())
 }
 
 fn describe(limit: Limit) -> String {

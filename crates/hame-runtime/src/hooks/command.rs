@@ -92,7 +92,7 @@ impl Hook for CommandHook {
         if self.on != HookEvent::PreLlmCall {
             return Ok(Flow::Continue);
         }
-        let prompt = messages.iter().rfind(|message| matches!(***message, Message::User(_)));
+        let prompt = messages.iter().rfind(|message| matches!(***message, Message::User(_) | Message::UserParts(_)));
         self.run_to_judge(context, json!({ "prompt": prompt.context("the request has no prompt")?.text() })).await
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::now_millis;
-use crate::{PendingCall, PlanStep, text};
+use crate::{Failure, PendingCall, PlanStep, text};
 
 /// A guess for an image or a PDF, until the provider has counted it.
 const MEDIA_TOKENS: u64 = 1_500;
@@ -36,6 +36,9 @@ pub(crate) struct Entry {
     /// For a result, and for a subagent's task: the call behind it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<Box<CallRecord>>,
+    /// For a message that can be the reason why a turn failed: the kind of that failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
     /// On a note to the model: it says that what commands left running before this time is gone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restarted_at: Option<u64>,
@@ -152,6 +155,7 @@ impl Entry {
             model: None,
             nano_usd: 0,
             call: None,
+            failure: None,
             restarted_at: None,
             setting: None,
         }

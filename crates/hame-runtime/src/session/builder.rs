@@ -255,7 +255,7 @@ impl Session {
     pub(super) fn describe_agent(&self, header: &mut Header) -> Result<()> {
         let agent = self.0.agent.assembly()?;
         header.secrets.clone_from(&agent.secret_variables);
-        header.priced = agent.price.is_some();
+        header.priced = agent.models.first().rates.is_some();
         Ok(())
     }
 

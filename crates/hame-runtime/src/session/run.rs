@@ -13,7 +13,7 @@ use super::controls::Controls;
 use super::host::{Begun, Start, Turn};
 use super::{EventStream, Session};
 use crate::event::Events;
-use crate::{Error, Event, Result, RunResult, Status, lock};
+use crate::{Error, Event, FailureKind, Result, RunResult, Status, lock};
 
 /// A turn in progress. Await it for the result, or first read its events with [`next`](Self::next) or as a `Stream`.
 ///
@@ -114,7 +114,13 @@ impl Run {
 
     fn failure(&self, error: &Error) -> RunResult {
         let reason = Some(error.to_string());
-        RunResult { session: self.id.clone(), status: Status::Failed, reason, ..RunResult::default() }
+        RunResult {
+            session: self.id.clone(),
+            status: Status::Failed,
+            reason,
+            failure: Some(FailureKind::Harness.into()),
+            ..RunResult::default()
+        }
     }
 }
 
@@ -167,9 +173,7 @@ impl Future for Run {
         self.events.close();
         self.drive(context);
         match self.outcome.clone() {
-            Some(Ok(result)) if result.status == Status::Failed => {
-                Poll::Ready(Err(Error::failed(result.reason.unwrap_or_default())))
-            }
+            Some(Ok(result)) if result.status == Status::Failed => Poll::Ready(Err(result.into_error())),
             Some(outcome) => Poll::Ready(outcome),
             None => Poll::Pending,
         }

@@ -1,11 +1,10 @@
-//! The keys above the first table, with `[limits]` and `[price]`.
+//! The keys above the first table, with `[limits]` and `[[fallback]]`.
 
-use hame_models::Endpoint;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Limits, Price};
+use super::{Limits, ModelSpec};
 
 /// An agent's own keys: all but those of its harness.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -15,49 +14,35 @@ pub struct AgentSpec {
     /// The agent's name in traces, and its durable task queue.
     #[schemars(length(min = 1))]
     pub(crate) name: String,
-    /// PROVIDER/NAME, such as "mistral/mistral-medium-3-5". Default: that of the first provider whose key is set.
-    #[schemars(length(min = 1))]
-    pub(crate) model: Option<String>,
-    /// Where the provider's API is.
-    pub(crate) base_url: Option<String>,
-    /// The name of the environment variable that holds the key.
-    pub(crate) api_key_env: Option<String>,
+    #[serde(flatten)]
+    pub(crate) model: ModelSpec,
     /// The system prompt.
     pub(crate) instructions: String,
     /// With a sandbox, tell the model its folder, system, date, network and time limits.
     pub(crate) briefing: bool,
     /// Give the model the AGENTS.md files that apply.
     pub(crate) agents_md: bool,
-    /// Sent only when set.
-    #[schemars(range(min = 0))]
-    pub(crate) temperature: Option<f64>,
-    /// Sent only when set, such as "high".
-    #[schemars(length(min = 1))]
-    pub(crate) reasoning_effort: Option<String>,
     /// A JSON Schema file. The answer must be JSON that fits it.
     // A file names the schema's file, and loading it puts the schema itself here.
     #[serde(skip_serializing)]
     #[schemars(with = "Option<String>", length(min = 1))]
     pub(crate) output_schema: Option<Value>,
     pub(crate) limits: Limits,
-    pub(crate) price: Option<Price>,
+    /// Models to try, in order, when the agent's own fails. Each has a model's keys, and inherits none.
+    pub(crate) fallback: Vec<ModelSpec>,
 }
 
 impl Default for AgentSpec {
     fn default() -> Self {
         Self {
             name: "hame".into(),
-            model: None,
-            base_url: None,
-            api_key_env: None,
+            model: ModelSpec::default(),
             instructions: String::new(),
             briefing: true,
             agents_md: true,
-            temperature: None,
-            reasoning_effort: None,
             output_schema: None,
             limits: Limits::default(),
-            price: None,
+            fallback: Vec::new(),
         }
     }
 }
@@ -70,7 +55,12 @@ impl AgentSpec {
 
     /// The model's name, unless the agent was given a model of your own.
     pub fn model(&self) -> Option<&str> {
-        self.model.as_deref()
+        self.model.name.as_deref()
+    }
+
+    /// The model, with its address, key and settings.
+    pub fn model_spec(&self) -> &ModelSpec {
+        &self.model
     }
 
     /// The schema that answers must fit.
@@ -83,7 +73,17 @@ impl AgentSpec {
         &self.limits
     }
 
-    pub(crate) fn endpoint(&self) -> Endpoint {
-        Endpoint { base_url: self.base_url.clone(), api_key_env: self.api_key_env.clone() }
+    /// Takes over what data cannot hold, such as a function for a key, for each model that is the same in `old`.
+    /// If this names no model, that of `old` stays.
+    pub(crate) fn keep_unwritten(&mut self, old: &Self) {
+        if self.model.name.is_none() {
+            self.model.name.clone_from(&old.model.name);
+        }
+        let fallbacks = self.fallback.iter_mut().zip(&old.fallback);
+        for (new, old) in std::iter::once((&mut self.model, &old.model)).chain(fallbacks) {
+            if new.name == old.name {
+                new.unwritten = old.unwritten.clone();
+            }
+        }
     }
 }

@@ -6,7 +6,9 @@ use std::fmt::Display;
 use hame_core::rules::{check_rule, name_glob, rule_lists};
 use hame_sandbox::{Grants, SandboxKind, SandboxSpec, check_network_entry, check_secret_host, check_variable};
 
-use super::{AgentSpec, CommandHook, CommandTool, HookEvent, KeyPath, McpSpec, Mistake, Spec, schema, shape};
+use super::{
+    AgentSpec, CommandHook, CommandTool, HookEvent, KeyPath, McpSpec, Mistake, ModelSpec, Spec, schema, shape,
+};
 use crate::tools::schema::Schema;
 use crate::tools::tool::is_legal_name;
 
@@ -43,6 +45,7 @@ pub(crate) fn check(spec: &Spec, code: &FromCode<'_>) -> Checked {
     shape::drop_unset(&mut value, &schema);
     shape::check(&value, &schema)?;
     check_agent(&spec.agent)?;
+    check_models(spec)?;
 
     let harness = &spec.harness;
     let is_unconfined = harness.sandbox.as_ref().is_some_and(|sandbox| sandbox.kind == SandboxKind::Unconfined);
@@ -70,31 +73,62 @@ pub(crate) fn check(spec: &Spec, code: &FromCode<'_>) -> Checked {
 }
 
 fn check_agent(agent: &AgentSpec) -> Checked {
-    // JSON has no NaN or infinity, so the check of ranges has not seen them.
-    let price = agent.price.as_ref();
-    let numbers: [(&[&str], _); 5] = [
-        (&["temperature"], agent.temperature),
-        (&["limits", "cost_usd"], agent.limits.cost_usd),
-        (&["price", "input"], price.and_then(|price| price.input)),
-        (&["price", "cached_input"], price.and_then(|price| price.cached_input)),
-        (&["price", "output"], price.and_then(|price| price.output)),
-    ];
-    for (keys, number) in numbers {
-        if number.is_some_and(|number| !number.is_finite()) {
-            return Err(KeyPath::of(keys).mistake(shape::NOT_FINITE));
-        }
-    }
-    if let Some(variable) = &agent.api_key_env {
-        check_secret_variable(&KeyPath::of(&["api_key_env"]), variable)?;
-    }
+    let limits = &agent.limits;
+    check_finite(&KeyPath::of(&["limits"]), &[("cost_usd", limits.cost_usd), ("retry_seconds", limits.retry_seconds)])?;
     if let Some(Err(why)) = agent.output_schema.as_ref().map(Schema::compile) {
         return Err(KeyPath::of(&["output_schema"]).mistake(format_args!("not a valid JSON Schema: {why}")));
     }
-    if agent.limits.cost_usd.is_some() && price.is_none_or(|price| price.input.or(price.output).is_none()) {
-        let remedy = "it needs a price with `input` and `output`, in dollars per million tokens";
-        return Err(KeyPath::of(&["limits", "cost_usd"]).mistake(remedy));
+    Ok(())
+}
+
+/// JSON has no NaN or infinity, so the check of ranges has not seen them.
+fn check_finite(table: &KeyPath, numbers: &[(&str, Option<f64>)]) -> Checked {
+    match numbers.iter().find(|(_, number)| number.is_some_and(|number| !number.is_finite())) {
+        Some((key, _)) => Err(table.key(key).mistake(shape::NOT_FINITE)),
+        None => Ok(()),
+    }
+}
+
+/// The agent's own model, its fallbacks, and those of its subagents.
+fn check_models(spec: &Spec) -> Checked {
+    let mut others = Vec::new();
+    for (index, fallback) in spec.agent.fallback.iter().enumerate() {
+        others.push((KeyPath::of(&["fallback"]).index(index), fallback));
+    }
+    for (name, subagent) in &spec.harness.subagents {
+        if subagent.model.is_set() || subagent.model.has_keys() {
+            others.push((KeyPath::of(&["subagents", name]), &subagent.model));
+        }
+    }
+    if let Some((at, _)) = others.iter().find(|(_, model)| !model.is_set()) {
+        return Err(at.mistake("add `model`, to say which model these keys are for"));
+    }
+    for (at, model) in std::iter::once((KeyPath::default(), &spec.agent.model)).chain(others) {
+        check_model(&at, model)?;
+        if spec.agent.limits.cost_usd.is_some() && model.rates().is_none() {
+            let remedy = "it needs a price with `input` and `output`, in dollars per million tokens";
+            let whose = if at.keys.is_empty() { String::new() } else { format!(", for {} too", model.name()) };
+            return Err(KeyPath::of(&["limits", "cost_usd"]).mistake(format_args!("{remedy}{whose}")));
+        }
     }
     Ok(())
+}
+
+fn check_model(at: &KeyPath, model: &ModelSpec) -> Checked {
+    let price = model.price.unwrap_or_default();
+    check_finite(at, &[("temperature", model.temperature)])?;
+    check_finite(&at.key("price"), &[("input", price.input), ("output", price.output)])?;
+    check_finite(&at.key("price"), &[("cached_input", price.cached_input), ("cache_write", price.cache_write)])?;
+    if let Some(variable) = &model.api_key_env {
+        check_secret_variable(&at.key("api_key_env"), variable)?;
+    }
+    for (header, variable) in &model.header_env_vars {
+        check_secret_variable(&at.key("header_env_vars").key(header), variable)?;
+    }
+    if model.unwritten.api_key.is_some() && model.api_key_command.is_some() {
+        return Err(at.key("api_key_command").mistake("give this or api_key, and not both"));
+    }
+    model.endpoint().check().map_err(|fault| at.key(fault.setting).mistake(fault.message))
 }
 
 fn check_tool_names_and_parameters(code: &FromCode<'_>) -> Checked {

@@ -7,7 +7,7 @@ use hame_core::rules::Permissions;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{CommandHook, CommandTool, ConnectorEntry, McpSpec, SandboxSpec, strings};
+use super::{CommandHook, CommandTool, ConnectorEntry, McpSpec, ModelSpec, SandboxSpec, strings};
 
 /// The parts of a harness that are data. Code can add functions beside them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -62,9 +62,10 @@ fn lossy<S: Serializer>(path: &std::path::Path, serializer: S) -> Result<S::Ok, 
     serializer.collect_str(&path.display())
 }
 
-/// An agent that the model can hand a task to. It has a context of its own, and shares everything else.
+/// An agent that the model can hand a task to. It has a context of its own, and may have a model of its own.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
 pub struct Subagent {
     #[serde(skip)]
     pub(crate) name: String,
@@ -74,6 +75,8 @@ pub struct Subagent {
     pub(crate) instructions: String,
     /// Globs for the tools that it gets. Default: all, but for other subagents.
     pub(crate) tools: Option<Vec<String>>,
+    #[serde(flatten)]
+    pub(crate) model: ModelSpec,
 }
 
 impl Subagent {
@@ -91,6 +94,13 @@ impl Subagent {
     /// Sets its instructions, which stand in place of the agent's.
     pub fn instructions(mut self, instructions: impl Into<String>) -> Self {
         self.instructions = instructions.into();
+        self
+    }
+
+    /// Gives it a model of its own, with no fallback. One of the agent's provider that has no address, key or header
+    /// uses the agent's.
+    pub fn model(mut self, model: impl Into<ModelSpec>) -> Self {
+        self.model = model.into();
         self
     }
 

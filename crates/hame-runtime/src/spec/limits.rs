@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use hame_core::machine::{Plan, Spent};
-use hame_core::message::Usage;
+use hame_core::machine::Plan;
+use hame_models::Rates;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -22,14 +22,17 @@ pub struct Limits {
     /// Input and output tokens together. Default: none.
     #[schemars(range(min = 1))]
     tokens: Option<u64>,
-    /// Dollars, by the `price` table. Default: none.
+    /// Dollars. Each model must be well known, or have a `price`. Default: none.
     #[schemars(extend("exclusiveMinimum" = 0))]
     pub(super) cost_usd: Option<f64>,
     /// Seconds, not counting waits for approval. Default: none.
     seconds: Option<Seconds>,
-    /// Compact before a request would pass this. Default: when the provider refuses one.
+    /// Compact before a request would pass this. Default: a well-known model's context size, and at most 200,000.
     #[schemars(range(min = 1))]
-    context_tokens: Option<u64>,
+    pub(crate) context_tokens: Option<u64>,
+    /// How long a rate limit or an overload is waited out. Default: 300.
+    #[schemars(range(min = 0))]
+    pub(super) retry_seconds: Option<f64>,
     /// How long a tool, hook or MCP call may take. Default: 120, and the model may give a command up to 1,800.
     tool_seconds: Option<Seconds>,
     /// What the model sees of one result: its head and its tail.
@@ -45,6 +48,7 @@ impl Default for Limits {
             cost_usd: None,
             seconds: None,
             context_tokens: None,
+            retry_seconds: None,
             tool_seconds: None,
             tool_output_bytes: 30_000,
         }
@@ -69,7 +73,7 @@ impl Limits {
         self
     }
 
-    /// The most dollars. It needs a [`Price`].
+    /// The most dollars. Each model must be well known, or have a [`Price`].
     pub fn cost_usd(mut self, dollars: f64) -> Self {
         self.cost_usd = Some(dollars);
         self
@@ -81,9 +85,16 @@ impl Limits {
         self
     }
 
-    /// Compacts before a request would pass this size. Without it, compaction waits until the provider refuses one.
+    /// Compacts before a request would pass this size. The default is a well-known model's context size, and at most
+    /// 200,000. With any other model, compaction waits until the provider refuses a request.
     pub fn context_tokens(mut self, tokens: u64) -> Self {
         self.context_tokens = Some(tokens);
+        self
+    }
+
+    /// How long a rate limit or an overload is waited out. The default is 300 seconds, and zero turns retries off.
+    pub fn retry_time(mut self, time: Duration) -> Self {
+        self.retry_seconds = Some(time.as_secs_f64());
         self
     }
 
@@ -117,23 +128,28 @@ impl Limits {
             nano_usd: self.cost_usd.map(|dollars| (dollars * 1e9).round() as u64),
             millis: self.seconds.map(|Seconds(time)| u64::try_from(time.as_millis()).unwrap_or(u64::MAX)),
             context_tokens: self.context_tokens,
+            retry_millis: self.retry_seconds.map(|seconds| (seconds * 1e3) as u64),
             workspace,
             call_spans: false,
+            ..Plan::default()
         }
     }
 }
 
-/// Dollars per million tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// Dollars per million tokens. What is not set comes from hame's table of well-known models.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
-    /// Input. Default: 0.
+    /// Input.
     #[schemars(range(min = 0))]
     pub(super) input: Option<f64>,
-    /// Input that the provider read from its cache. Default: as `input`.
+    /// Input that the provider read from its cache. Default: a well-known model's share of `input`, or else all of it.
     #[schemars(range(min = 0))]
     pub(super) cached_input: Option<f64>,
-    /// Output. Default: 0.
+    /// Input that the provider wrote to its cache. Default: 1.25 times `input`.
+    #[schemars(range(min = 0))]
+    pub(super) cache_write: Option<f64>,
+    /// Output.
     #[schemars(range(min = 0))]
     pub(super) output: Option<f64>,
 }
@@ -141,24 +157,32 @@ pub struct Price {
 impl Price {
     /// The prices of input and output.
     pub fn new(input: f64, output: f64) -> Self {
-        Self { input: Some(input), cached_input: None, output: Some(output) }
+        Self { input: Some(input), output: Some(output), ..Self::default() }
     }
 
-    /// The price of input that the provider had cached. The default is the price of other input.
+    /// The price of input that the provider had cached. The default is a well-known model's share of the price of
+    /// other input, or else all of it.
     pub fn cached_input(mut self, dollars: f64) -> Self {
         self.cached_input = Some(dollars);
         self
     }
 
-    fn rates(&self) -> [f64; 3] {
-        [self.input, self.cached_input.or(self.input), self.output].map(Option::unwrap_or_default)
+    /// The price of input that the provider wrote to its cache. The default is 1.25 times that of other input.
+    pub fn cache_write(mut self, dollars: f64) -> Self {
+        self.cache_write = Some(dollars);
+        self
     }
 
-    pub(crate) fn of(price: Option<&Self>, usage: Usage) -> Spent {
-        let cached = usage.cached_input_tokens.min(usage.input_tokens);
-        let tokens = [usage.input_tokens - cached, cached, usage.output_tokens];
-        let rates = price.map_or([0.0; 3], Self::rates);
-        let micro_usd: f64 = tokens.iter().zip(rates).map(|(&tokens, rate)| tokens as f64 * rate).sum();
-        Spent { usage, nano_usd: (micro_usd * 1e3).round() as u64 }
+    /// These prices, laid over a model's list prices. There are none unless both input and output have one.
+    pub(super) fn over(self, listed: Option<Rates>) -> Option<Rates> {
+        let input = self.input.or(listed.map(|listed| listed.input))?;
+        let cached_share = listed.map_or(1.0, |listed| listed.cached_input / listed.input);
+        Some(Rates {
+            input,
+            cached_input: self.cached_input.unwrap_or(input * cached_share),
+            cache_write: self.cache_write.unwrap_or(input * Rates::CACHE_WRITE_FACTOR),
+            output: self.output.or(listed.map(|listed| listed.output))?,
+            tier: listed.and_then(|listed| listed.tier).filter(|_| self.input.is_none() && self.output.is_none()),
+        })
     }
 }

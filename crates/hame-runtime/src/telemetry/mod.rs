@@ -7,7 +7,7 @@ mod export;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use hame_core::machine::{CallRef, Fault, Machine, Outcome, Spent, Stop, Stretch, ThreadView, Work};
+use hame_core::machine::{CallRef, Machine, Outcome, Setback, Spent, Stop, Stretch, ThreadView, Work};
 use hame_core::message::{CallStatus, Message};
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
@@ -71,6 +71,7 @@ impl Started {
                 span.kind = SpanKind::Client.into();
                 match outcome {
                     Outcome::Replied(replied) => add_usage(span, replied.spent),
+                    Outcome::Unanswered(attempt) => add_usage(span, attempt.spent),
                     Outcome::Compacted { spent, .. } => add_usage(span, *spent),
                     _ => {}
                 }
@@ -104,8 +105,11 @@ impl Started {
                 }
             }
             Outcome::NeedsApproval { .. } => add_text(span, "hame.status", "waiting"),
-            Outcome::Failed { fault: Fault::Passing { .. }, .. } => fail(span, "retryable"),
-            Outcome::Failed { fault: Fault::Overflow, .. } => fail(span, "context_overflow"),
+            Outcome::Unanswered(attempt) => match attempt.setback {
+                Setback::Passing { .. } | Setback::Busy { .. } => fail(span, "retryable"),
+                Setback::Overflow { .. } => fail(span, "context_overflow"),
+                Setback::Rejected | Setback::Final => fail(span, "_OTHER"),
+            },
             Outcome::Failed { .. } => fail(span, "_OTHER"),
             _ => {}
         }
@@ -161,7 +165,7 @@ fn name(span: &mut Span, operation: &str, subject: &str, agent: &str) {
 
 /// Adds the provider and the model, and gives the model's name.
 fn add_model(span: &mut Span, scope: &Scope) -> String {
-    let name = scope.agent.model().map_or("unknown", |model| model.name());
+    let name = scope.agent.models.first().name();
     let (provider, model) = match name.split_once('/') {
         Some(("mistral", model)) => ("mistral_ai", model),
         Some(("gemini", model)) => ("gcp.gemini", model),

@@ -71,7 +71,17 @@ impl World {
                 let count = if self.replies < STEPS { self.random.usize(1..5) } else { 0 };
                 let calls = (0..count).map(|_| if self.random.bool() { Risk::Read } else { Risk::Write }).collect();
                 let (head, reply, spent) = (record, record, Default::default());
-                Outcome::Replied(Replied { head, reply, tokens: 1, spent, calls, refusal: None, check: false })
+                Outcome::Replied(Replied {
+                    head,
+                    reply,
+                    tokens: 1,
+                    spent,
+                    calls,
+                    refusal: None,
+                    check: false,
+                    incomplete: None,
+                    context_tokens: None,
+                })
             }
             Work::Call(_) => Outcome::Called { result: text, digest: record.number, untrusted: None },
             _ => Outcome::Ready { snapshot: None },

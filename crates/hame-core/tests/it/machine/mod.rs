@@ -1,5 +1,6 @@
 //! The machine's promises, over seeded runs. `World` asserts them at every step.
 
+mod setbacks;
 mod world;
 
 use hame_core::machine::*;
@@ -139,7 +140,7 @@ fn delays(fault: Fault) -> (Vec<u64>, Stop) {
 }
 
 #[test]
-fn failures_are_retried_a_few_times_and_only_if_they_may_pass() {
+fn the_faults_of_stored_histories_have_the_effects_that_they_had() {
     let passing = |retry_after_millis| Fault::Passing { retry_after_millis };
     assert_eq!(delays(passing(None)).0, [0, 500, 1_000, 2_000, 4_000]);
     assert_eq!(delays(passing(Some(3_000))).0, [0, 3_000, 3_000, 3_000, 4_000]);

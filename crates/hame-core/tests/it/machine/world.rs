@@ -66,7 +66,7 @@ impl World {
         Ref { writer: 1, number: self.records }
     }
 
-    fn text(&mut self) -> Text {
+    pub fn text(&mut self) -> Text {
         Text { record: self.record(), tokens: 100 }
     }
 
@@ -196,9 +196,25 @@ impl World {
         assert_eq!(self.machine, before);
     }
 
-    fn outcome(&mut self, work: Work) -> Outcome {
+    pub fn outcome(&mut self, work: Work) -> Outcome {
         let fails = self.failure_odds > 0 && self.random.u32(..self.failure_odds) == 0;
         match work {
+            Work::Ask { .. } | Work::Compact { .. } if fails && self.random.bool() => {
+                let setbacks = [
+                    Setback::Passing { retry_after_millis: None },
+                    Setback::Busy { retry_after_millis: Some(20_000) },
+                    Setback::Overflow { context_tokens: Some(1_000) },
+                    Setback::Rejected,
+                    Setback::Final,
+                ];
+                Outcome::Unanswered(Unanswered {
+                    setback: self.random.choice(setbacks).unwrap(),
+                    reason: self.record(),
+                    spent: Spent::default(),
+                    models: self.random.usize(1..3),
+                    may_be_too_large: self.random.bool(),
+                })
+            }
             Work::Ask { .. } | Work::Compact { .. } if fails => {
                 let faults = [Fault::Passing { retry_after_millis: None }, Fault::Overflow, Fault::Lasting];
                 Outcome::Failed { fault: self.random.choice(faults).unwrap(), reason: self.record() }
@@ -255,9 +271,12 @@ impl World {
             calls.push(call.0);
         }
         let refusal = (self.random.u8(..12) == 0).then(|| self.text());
-        let spent = Spent { usage: Usage::new(100, 10), nano_usd: 1_000 };
+        let spent = Spent { usage: Usage::new(100, 10), nano_usd: 1_000, unpriced: false };
         let check = thread.agent.is_none() && self.random.bool();
-        Outcome::Replied(Replied { head, reply, tokens, spent, calls, refusal, check })
+        let is_incomplete = self.failure_odds > 0 && self.random.u32(..self.failure_odds) == 0;
+        let incomplete = is_incomplete.then(|| Incomplete { feedback: self.text(), reason: self.record() });
+        let context_tokens = None;
+        Outcome::Replied(Replied { head, reply, tokens, spent, calls, refusal, check, incomplete, context_tokens })
     }
 
     /// Does what comes next in a run that nothing disturbs, and says whether the turn has yet to complete.

@@ -47,7 +47,10 @@ pub(super) async fn remedy(connector: &Connector, status: u16) -> Option<String>
 }
 
 pub(super) async fn is_authenticated(connector: &Connector) -> Result<bool> {
-    let about = studio::get(studio::url(&["v1", "connectors", &connector.name])?).await?;
+    let mut url = studio::url(&["v1", "connectors", &connector.name])?;
+    // Without this, Studio leaves out whether the user has signed in.
+    url.query_pairs_mut().append_pair("fetch_user_data", "true");
+    let about = studio::get(url).await?;
     Ok(about.ok_or_else(missing)?["is_authenticated"] == true)
 }
 

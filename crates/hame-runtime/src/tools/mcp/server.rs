@@ -19,6 +19,21 @@ use crate::tools::studio;
 use crate::tools::tool::Demands;
 use crate::{Context, Error, Result, Store, lock};
 
+/// Behind a proxy or a private CA, `npx` and `uvx` cannot even fetch a server without these.
+const NETWORK_VARIABLES: [&str; 11] = [
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "NODE_USE_ENV_PROXY",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "UV_NATIVE_TLS",
+];
+
 /// However short the limit on a call, a server has this long to start: an older one may sit out a 10-second probe.
 const SHORTEST_START: Duration = Duration::from_secs(15);
 
@@ -214,6 +229,7 @@ async fn launcher(local: &LocalMcp, context: &Context) -> Result<(Key, Transport
         let is_passed = |name: &str| {
             matches!(name, "PATH" | "HOME" | "LANG" | "LANGUAGE")
                 || name.starts_with("LC_")
+                || NETWORK_VARIABLES.iter().any(|known| known.eq_ignore_ascii_case(name))
                 || local.spec.grants.env.iter().any(|named| named == name)
         };
         let env: Vec<(OsString, _)> =

@@ -122,7 +122,7 @@ impl LocalMcp {
         self
     }
 
-    /// Passes these environment variables in, beside `PATH`, `HOME` and the locale.
+    /// Passes these environment variables in, beside `PATH`, `HOME`, the locale, and those for proxies and CA certificates.
     pub fn env(mut self, variables: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.spec.grants.env.extend(variables.into_iter().map(Into::into));
         self
