@@ -6,6 +6,7 @@ use clap::ValueHint;
 use futures_util::{StreamExt, stream};
 use hame_core::count;
 
+use crate::eval::descriptors;
 use crate::eval::journal::{self, Journal};
 use crate::eval::suite::{Suite, Task, Variant};
 use crate::eval::summary::{Summary, ToolRow, VariantRow};
@@ -77,7 +78,12 @@ async fn evaluate(args: &Args, suite: &Suite) -> Exit {
         journal.clear()?;
     }
 
-    let runs = run_all(suite, &journal, args.jobs.into()).await?;
+    let wanted = usize::from(args.jobs).min(suite.repeats * suite.variants.len() * suite.tasks.len());
+    let jobs = descriptors::room_for(wanted);
+    if jobs < wanted {
+        tell_note(&format!("the limit on open files (ulimit -n) leaves room for {} at a time", count(jobs, "run")));
+    }
+    let runs = run_all(suite, &journal, jobs).await?;
     let trials: Vec<&Trial> = runs.iter().map(|(_, trial)| trial).collect();
     let summary = Summary::new(suite.variants.iter().map(|variant| variant.name.as_str()), &trials);
     if args.json { print_json(&summary, &trials) } else { print_tables(&summary) }?;

@@ -5,5 +5,6 @@ pub mod suite;
 pub mod summary;
 pub mod trial;
 
+pub mod descriptors;
 mod files;
 mod statistics;

@@ -101,7 +101,7 @@ impl Suite {
 impl Variant {
     /// Its config, with `folder` as the workspace.
     pub fn config(&self, folder: &Path) -> Result<Config, Error> {
-        Ok(Config::parse(self.document.clone())?.with_workspace(folder))
+        Ok(Config::parse(self.document.clone())?.with_throwaway_workspace(folder))
     }
 
     /// Its agent, with the keys checked.

@@ -12,8 +12,8 @@ use hame_sandbox::{Command, Workspace};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::files;
 use super::suite::{Task, Variant};
+use super::{descriptors, files};
 use crate::exit::Failure;
 use crate::terminal::visible::one_line;
 
@@ -58,7 +58,7 @@ pub enum Outcome {
     Failed,
     /// The provider failed, which says nothing about the variant.
     Outage,
-    /// The sandbox could not be started or set up.
+    /// The sandbox could not be started or set up, or hame ran out of file descriptors.
     Broken,
 }
 
@@ -113,12 +113,26 @@ pub async fn run(variant: &Variant, task: &Task, repeat: usize) -> Result<(Trial
     let items = session.history().await?.items;
     count_calls(&mut trial, &items);
     let stopped = result.reason.map(|reason| format!("The turn stopped: {reason}\n\n")).unwrap_or_default();
-    let (outcome, detail) = match result.outage {
-        true => (Outcome::Outage, String::new()),
-        false => judge(sandbox(&agent, &session, folder.path()).await, task, &result.answer).await,
+    let shortage = shortage_in(&items).or(descriptors::ran_out(&stopped).then_some(""));
+    let (outcome, detail) = match shortage {
+        Some(error) => (Outcome::Broken, format!("hame ran out of file descriptors; lower --jobs. {error}")),
+        None if result.outage => (Outcome::Outage, String::new()),
+        None => judge(sandbox(&agent, &session, folder.path()).await, task, &result.answer).await,
     };
-    (trial.outcome, trial.detail) = (outcome, agent.redact((stopped + &detail).trim())?);
+    trial.outcome = outcome;
+    trial.detail = agent.redact((stopped + &detail).trim())?;
     Ok((trial, items))
+}
+
+/// The result of the first call that hame had no descriptor for. A command that has none left still counts as `ok`.
+fn shortage_in(items: &[HistoryItem]) -> Option<&str> {
+    items.iter().find_map(|item| match item {
+        HistoryItem::Call(call) if call.status != Some(CallStatus::Ok) && descriptors::ran_out(&call.output) => {
+            Some(call.output.as_str())
+        }
+        HistoryItem::Call(call) => shortage_in(&call.subagent),
+        _ => None,
+    })
 }
 
 /// Runs a task's check as its files stand, and again with its `fix`. No model is asked.
@@ -162,13 +176,15 @@ async fn sandbox(agent: &Agent, session: &Session, folder: &Path) -> hame_runtim
     if agent.has_sandbox() {
         return session.sandbox().await;
     }
-    Config::without_file(folder)?.agent()?.session().open().await?.sandbox().await
+    Config::without_file(folder)?.with_throwaway_workspace(folder).agent()?.session().open().await?.sandbox().await
 }
 
 async fn judge(workspace: hame_runtime::Result<Arc<dyn Workspace>>, task: &Task, answer: &str) -> (Outcome, String) {
     match workspace {
         // From here on a fault may be the agent's doing, so it counts against the agent.
-        Ok(workspace) => check(&*workspace, task, answer).await.unwrap_or_else(|why| (Outcome::Failed, why)),
+        Ok(workspace) => check(&*workspace, task, answer)
+            .await
+            .unwrap_or_else(|why| (if descriptors::ran_out(&why) { Outcome::Broken } else { Outcome::Failed }, why)),
         Err(error) => (Outcome::Broken, error.to_string()),
     }
 }
@@ -188,7 +204,7 @@ async fn check(workspace: &dyn Workspace, task: &Task, answer: &str) -> Result<(
         Ok(Ok(ending)) => {
             (Outcome::Failed, [ending.facts, vec![format!("exit code {}", ending.code)]].concat().join("\n"))
         }
-        Ok(Err(error)) => (Outcome::Failed, format!("{CHECK_DID_NOT_RUN}: {error}")),
+        Ok(Err(error)) => return Err(format!("{CHECK_DID_NOT_RUN}: {error}")),
         Err(_) => (Outcome::Failed, format!("the check timed out after {} seconds", task.check_time.as_secs())),
     };
     Ok((outcome, format!("{}\n{ending}", String::from_utf8_lossy(&output).trim_end())))

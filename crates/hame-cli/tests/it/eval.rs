@@ -153,3 +153,16 @@ fn a_check_whose_program_is_missing_is_pointed_out() {
     world.write("suite.toml", SUITE.replace(r#""sh", "check.sh""#, r#""pytset""#));
     world.hame(&["eval", "suite.toml"]).exits(0).says("may lack a program").says("pytset");
 }
+
+#[test]
+fn runs_keep_within_the_limit_on_open_files_and_leave_no_package_cache() {
+    let world = suite(&[bash("echo package > ~/.cache/package; printf hello >> file"), say("Done.")]);
+    world.write("suite.toml", SUITE.replace("repeats = 2", "repeats = 6"));
+    let eval = world.command(&["eval", "suite.toml", "--json", "--jobs", "12"]);
+    let mut limited = std::process::Command::new("sh");
+    limited.args(["-c", "ulimit -n 100 && exec \"$@\"", "sh"]).arg(eval.get_program()).args(eval.get_args());
+    limited.current_dir(&world.root).env_clear().envs(eval.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let ran = Ran::from(limited.output().unwrap()).exits(0).says("room for 1 run at a time");
+    assert_eq!(row(&ran, "variant", "name", "worker")["passed"], 6);
+    assert!(!world.root.join("state/caches").exists());
+}

@@ -37,6 +37,8 @@ pub struct Harness {
     pub(crate) start_folder: Option<PathBuf>,
     /// Whether hame chose the workspace, since nobody named one.
     pub(crate) has_default_workspace: bool,
+    /// Whether the workspace is a copy for one session, so that no package cache is worth keeping for it.
+    pub(crate) has_throwaway_workspace: bool,
     pub(crate) secrets: Vec<String>,
     #[cfg(feature = "mcp")]
     pub(crate) mcps: crate::tools::mcp::Mcps,

@@ -37,6 +37,7 @@ pub struct Config {
     start_folder: Option<PathBuf>,
     allowed_hosts: Vec<String>,
     read_only: bool,
+    has_throwaway_workspace: bool,
 }
 
 impl Config {
@@ -71,6 +72,7 @@ impl Config {
             start_folder: None,
             allowed_hosts: Vec::new(),
             read_only: false,
+            has_throwaway_workspace: false,
         })
     }
 
@@ -94,6 +96,11 @@ impl Config {
         Self { workspace: Some(folder.into()), ..self }
     }
 
+    /// The same, for a folder that one session uses and that is then deleted. No package cache is kept for it.
+    pub fn with_throwaway_workspace(self, folder: impl Into<PathBuf>) -> Self {
+        Self { has_throwaway_workspace: true, ..self.with_workspace(folder) }
+    }
+
     /// The agent, with its harness. Keys and tokens need not be set.
     pub fn agent(&self) -> Result<Agent> {
         let mut spec = self.agent_spec()?;
@@ -115,6 +122,7 @@ impl Config {
             harness = harness.defined_by(file);
         }
         harness.start_folder = self.start_folder.clone();
+        harness.has_throwaway_workspace = self.has_throwaway_workspace;
         harness.has_default_workspace = self.has_default_workspace();
         Ok(if self.read_only { harness.read_only() } else { harness })
     }

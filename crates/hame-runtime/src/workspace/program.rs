@@ -167,10 +167,6 @@ impl Capture {
         }
     }
 
-    pub fn into_text(mut self) -> String {
-        self.take_text()
-    }
-
     /// Empties it.
     pub fn take_text(&mut self) -> String {
         let Self { limit, mut head, mut tail, dropped } = std::mem::replace(self, Self::new(self.limit));

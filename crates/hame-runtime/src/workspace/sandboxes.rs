@@ -9,6 +9,7 @@ use tokio::sync::{Mutex, OnceCell};
 
 use crate::tools::tool::Demands;
 use crate::workspace::program::Capture;
+use crate::workspace::terminal::render;
 use crate::{Context, Error, Result, Store, text};
 
 const SETUP_TIME: Duration = Duration::from_secs(900);
@@ -65,7 +66,9 @@ async fn start(context: &Context, grants: Option<Grants>) -> Result<Arc<dyn Work
     (needs.session, needs.folder, needs.grants) = (scope.session.clone(), scope.folder.clone(), grants);
     needs.host_prompt = context.deps::<HostPrompt>().filter(|_| is_main).as_deref().cloned();
     needs.hidden = scope.state_folders().collect();
-    needs.caches = Store::default_folder().ok().map(|home| home.join("caches"));
+    if !agent.harness.has_throwaway_workspace {
+        needs.caches = Store::default_folder().ok().map(|home| home.join("caches"));
+    }
     needs.protected = agent.harness.protected.iter().filter_map(|path| std::path::absolute(path).ok()).collect();
     needs.protected.extend(agent.demands.iter().flat_map(|demands| named_files(demands, scope.folder())));
     needs.protected.extend(scope.in_copy(&needs.protected));
@@ -117,6 +120,6 @@ async fn set_up(context: &Context, workspace: &dyn Workspace) -> Result<()> {
         Ok(Err(error)) => vec![format!("could not run: {error}")],
         Err(_) => vec![format!("timed out after {} seconds; raise setup_seconds", time.as_secs_f64())],
     };
-    let output = context.redact(&output.into_text());
+    let output = context.redact(&render(&output.take_text()));
     Err(Error::failed(format!("setup {}\n{}", fault.join("\n"), text::clip(output.trim_end(), SETUP_OUTPUT_SHOWN))))
 }
