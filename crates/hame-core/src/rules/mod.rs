@@ -244,7 +244,8 @@ impl Rules {
         let Facts { tool, risk, tainted_by: Some(source), .. } = call.facts else { return verdict };
         let guards_irreversible = self.guarded.is_none() || self.also_guards_irreversible;
         let is_listed = self.guarded.as_ref().is_some_and(|rules| call.caught_by(rules).is_some());
-        let guarded = is_listed || (guards_irreversible && *risk == Risk::Irreversible);
+        let is_irreversible = *risk == Risk::Irreversible && call.facts.subject != Subject::Harmless;
+        let guarded = is_listed || (guards_irreversible && is_irreversible);
         let warning = format!("{tool} is guarded, and the untrusted tool {source} has answered in this session");
         match verdict {
             Verdict::Allow(_) if guarded => Verdict::Ask(warning),

@@ -187,7 +187,7 @@ impl Shared {
 
     async fn settle_in(&self, lease: Lease, moved: Option<Move>) -> Result<Report> {
         let Profile { plan, digests, .. } = &self.profile;
-        let note = moved.filter(|_| plan.workspace).map(|moved| lease.writer.records.put_aside(note_of(moved)));
+        let note = moved.filter(|_| plan.workspace).map(|moved| lease.writer.records.put_restart_note(note_of(moved)));
         lease.writer.save().await?;
         tracing::info!(session = lease.session, "turn running");
         let id = lease.writer.id();

@@ -218,7 +218,8 @@ async fn searches_see_files_as_git_does_even_outside_a_repository() {
         ("list_files", json!({ "path": "src" })),
     ];
     let results = project.run(calls).await;
-    assert_eq!(results[0], kept.map(|name| format!("{name}:1:needle\n")).concat());
+    let skipped = "[skipped 1 binary file: binary]\n[skipped 1 link: loop]\n";
+    assert_eq!(results[0], kept.map(|name| format!("{name}:1:needle\n")).concat() + skipped);
     assert_eq!(results[1..3], ["build/a.rs:1:needle\n", "src/é x/a.rs\n"]);
     assert_eq!(results[3], "src/.gitignore\nsrc/keep.log\nsrc/top\nsrc/é x/a.rs\n");
 }

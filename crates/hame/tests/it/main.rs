@@ -9,6 +9,7 @@ mod formats;
 mod function_tools;
 mod hooks;
 mod mcp;
+mod model_work;
 mod models;
 mod odd_input;
 mod rewind;
