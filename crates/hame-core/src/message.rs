@@ -89,12 +89,15 @@ pub struct Call {
     /// Whether the provider's output limit cut the call short. Such a call never runs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unfinished: bool,
+    /// Whether a secret's value was taken out of the arguments. Such a call never runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub redacted: bool,
 }
 
 impl Call {
     /// A finished call. `id` may be empty.
     pub fn new(id: impl Into<String>, tool: impl Into<String>, arguments: impl Into<String>) -> Self {
-        Self { id: id.into(), tool: tool.into(), arguments: arguments.into(), unfinished: false }
+        Self { id: id.into(), tool: tool.into(), arguments: arguments.into(), unfinished: false, redacted: false }
     }
 }
 

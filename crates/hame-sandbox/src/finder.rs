@@ -8,6 +8,8 @@ use std::time::{Duration, SystemTime};
 
 /// The folders nearest the root are searched first.
 const MOST_FOLDERS: usize = 100_000;
+/// In a folder with more, dotfiles and short names are found, which a data set's are not.
+const MOST_FOUND_IN_A_FOLDER: usize = 1_000;
 /// What marks a folder that a build tool or a package manager fills.
 const REBUILT_MARKS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 
@@ -67,6 +69,14 @@ impl Finder {
             if name != ".git" && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 listing.subfolders.push(entry.path());
             }
+        }
+        if listing.wanted.len() > MOST_FOUND_IN_A_FOLDER {
+            listing.wanted.sort_by_cached_key(|path| {
+                let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+                (!name.starts_with(b"."), name.len())
+            });
+            listing.wanted.truncate(MOST_FOUND_IN_A_FOLDER);
+            listing.wanted.shrink_to_fit();
         }
         if is_rebuilt && folder != self.root {
             listing.subfolders.clear();

@@ -83,7 +83,7 @@ impl Executor {
         reply.opaque.iter_mut().for_each(|opaque| secrets.scrub_json(opaque));
         let mut ids = lock(&self.ids);
         for call in &mut reply.calls {
-            secrets.scrub_written_json(&mut call.arguments);
+            call.redacted = secrets.scrub_written_json(&mut call.arguments);
             secrets.scrub(&mut call.tool);
             let plain = call.id.len() <= LONGEST_ID && call.id.bytes().all(|byte| byte.is_ascii_graphic());
             if !plain || call.id == "null" {

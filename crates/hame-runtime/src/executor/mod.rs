@@ -86,6 +86,7 @@ impl Executor {
             client_rules,
             shell: Default::default(),
             sandboxes,
+            secrets: Arc::default(),
             folder,
             toolbox,
         };
@@ -133,6 +134,9 @@ impl Executor {
 
     async fn dispatch(&self, work: Work, events: &Events) -> Result<Outcome> {
         let context = |subagent: &Option<String>| self.context(events, subagent.as_deref());
+        if matches!(work, Work::Open { .. }) || !self.scope.secrets.has_searched() {
+            self.scope.find_secrets().await;
+        }
         if self.scope.agent.hooks_need_sandbox && work != Work::Snapshot {
             // Otherwise a slow `setup` would be charged to the first hook.
             context(&None).workspace().await?;
@@ -189,7 +193,7 @@ impl Executor {
 
     /// Stores why work failed.
     fn put_failure(&self, failure: Failure, reason: &str) -> Ref {
-        let entry = Entry { failure: Some(failure), ..Entry::aside(self.scope.agent.secrets.redact(reason)) };
+        let entry = Entry { failure: Some(failure), ..Entry::aside(self.scope.redact(reason)) };
         self.scope.records.put_entry(entry).record
     }
 
@@ -212,6 +216,13 @@ impl Executor {
     #[cfg(feature = "store")]
     pub fn snapshot_options(&self) -> hame_snapshot::Options {
         self.scope.snapshot_options()
+    }
+
+    /// What a copy of the user's folder for another machine may not hold: also each file with one of its own secrets.
+    #[cfg(feature = "store")]
+    pub async fn upload_options(&self) -> hame_snapshot::Options {
+        self.scope.find_secrets().await;
+        self.snapshot_options().secrets(self.scope.secrets.patterns())
     }
 
     /// What names the `setup` that has run, if its work outlasts this executor.

@@ -1,5 +1,6 @@
 //! What every [`Context`] of one session shares: its agent, records, sandboxes, folder and tools.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use crate::agent::assembly::Assembly;
 use crate::records::Records;
 use crate::tools::context::Deps;
 use crate::workspace::sandboxes::Sandboxes;
+use crate::workspace::secrets::WorkspaceSecrets;
 use crate::workspace::shell::Shell;
 use crate::{Context, Result, real};
 
@@ -25,6 +27,7 @@ pub(crate) struct Scope {
     /// Before `sandboxes`, so that its jobs are dropped before their sandbox is.
     pub shell: Shell,
     pub sandboxes: Sandboxes,
+    pub secrets: Arc<WorkspaceSecrets>,
     pub folder: Option<PathBuf>,
     pub(super) toolbox: tokio::sync::Mutex<Option<Arc<Toolbox>>>,
 }
@@ -38,6 +41,22 @@ impl Scope {
     /// The folder on this machine that holds the workspace's files.
     pub fn folder(&self) -> Option<&Path> {
         self.folder.as_deref().or(self.agent.sandbox.as_ref()?.folder.as_deref())
+    }
+
+    /// `text` without the agent's secrets and the workspace's.
+    pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let text = self.agent.secrets.redact(text);
+        match self.secrets.redact(&text) {
+            Cow::Owned(redacted) => redacted.into(),
+            Cow::Borrowed(_) => text,
+        }
+    }
+
+    /// Looks for secrets in the workspace's files.
+    pub async fn find_secrets(&self) {
+        if let Some(folder) = self.folder() {
+            self.secrets.refresh(folder).await;
+        }
     }
 
     /// Leaves out what is hidden, and each file that holds a secret.

@@ -8,7 +8,28 @@ use serde_json::Value;
 /// What stands in a secret's place.
 pub(crate) const MARK: &str = "[redacted]";
 /// A shorter value is a stand-in such as `none`, and replacing it would mangle ordinary text.
-const SHORTEST: usize = 8;
+pub(crate) const SHORTEST: usize = 8;
+/// The words by which people say that no value is needed or known, as in `not-needed` and `your-api-key-here`.
+const STAND_IN_WORDS: &str = "anything change changeme dummy empty example here ignored lm no none not ollama placeholder replace todo unused your";
+/// The words that go with those. Alone, one is a default that everybody knows.
+const FILLER_WORDS: &str = "a admin api dev key local me mysql needed password postgres required root secret sk studio \
+    test the this token used value with";
+
+/// Whether a value is one that anybody could guess, and that ordinary text and code may hold.
+pub(crate) fn is_stand_in(value: &str) -> bool {
+    let value = value.to_ascii_lowercase();
+    let words: Vec<_> = value.split(['-', '_', ' ', '.', '<', '>', '*']).filter(|word| !word.is_empty()).collect();
+    let is_in = |list: &str, word: &str| list.split(' ').any(|known| known == word);
+    let says_so = |word: &&str| is_in(STAND_IN_WORDS, word) || word.bytes().all(|byte| byte == b'x');
+    words.iter().all(|word| says_so(word) || is_in(FILLER_WORDS, word))
+        && (words.len() < 2 || words.iter().any(says_so))
+}
+
+/// A text as it stands inside a JSON string.
+pub(crate) fn json_escaped(text: &str) -> String {
+    let quoted = Value::from(text).to_string();
+    quoted[1..quoted.len() - 1].to_owned()
+}
 
 /// The values to redact, the longest first.
 #[derive(Default)]
@@ -24,11 +45,11 @@ impl Secrets {
     /// Adds a value: as it is, as JSON would escape it, and without the scheme of a header such as `Bearer …`.
     pub fn add(&self, value: &str) {
         let value = value.trim();
-        let escaped = Value::from(value).to_string();
+        let escaped = json_escaped(value);
         let token = value.split_once(' ').filter(|(_, token)| !token.contains(' ')).map(|(_, token)| token);
         let mut values = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        for form in [Some(value), Some(&escaped[1..escaped.len() - 1]), token].into_iter().flatten() {
-            if form.len() >= SHORTEST && !values.iter().any(|known| known == form) {
+        for form in [Some(value), Some(&escaped), token].into_iter().flatten() {
+            if form.len() >= SHORTEST && !is_stand_in(form) && !values.iter().any(|known| known == form) {
                 values.push(form.into());
             }
         }
@@ -61,17 +82,19 @@ impl Secrets {
         }
     }
 
-    /// Redacts JSON as it was written, where escapes can spell a value in many ways.
-    pub fn scrub_written_json(&self, written: &mut String) {
-        self.scrub(written);
+    /// Redacts JSON as it was written, where escapes can spell a value in many ways. Says whether it held a secret.
+    pub fn scrub_written_json(&self, written: &mut String) -> bool {
+        let held_one = self.scrub(written);
         if (written.contains("\\u") || written.contains("\\/"))
             && let Ok(value) = serde_json::from_str::<Value>(written)
         {
             let mut plain = value.to_string();
             if self.scrub(&mut plain) {
                 *written = plain;
+                return true;
             }
         }
+        held_one
     }
 
     /// Redacts text that arrives in pieces. What may be the start of a secret stays in `held` until the next piece.

@@ -114,7 +114,7 @@ impl Context {
     }
 
     pub(crate) fn redact(&self, text: &str) -> String {
-        self.scope.agent.secrets.redact(text).into_owned()
+        self.scope.redact(text).into_owned()
     }
 }
 

@@ -14,6 +14,7 @@ mod models;
 mod odd_input;
 mod rewind;
 mod scripts;
+mod secrets;
 mod sessions;
 mod skills;
 mod spec;

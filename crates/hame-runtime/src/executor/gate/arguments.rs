@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::Stopped;
 use crate::hooks::Hooks;
 use crate::records::Request;
+use crate::text::redact::MARK;
 use crate::tools::tool::{SHELL, SubjectArgument};
 use crate::{Context, Tool, ToolCall};
 
@@ -35,6 +36,14 @@ pub(super) async fn final_call(
     }
     if nests_deeper(&call.arguments, DEEPEST) {
         return Err(Stopped::Invalid(format!("the arguments nest deeper than the limit of {DEEPEST}. Nothing ran.")));
+    }
+    let command =
+        call.arguments["command"].as_str().filter(|_| matches!(tool.traits.subject, SubjectArgument::Command));
+    if let Some(label) = command.and_then(|command| context.scope.secrets.overwritten_by(command)) {
+        return Err(Stopped::Invalid(format!(
+            "{MARK} after {label} only stands for a value that you are not shown, and writing it would destroy that \
+             value. Nothing ran. Change just the lines that you need to, or have the command read the value from its file."
+        )));
     }
     match schema.misfit(&call.arguments) {
         Some(misfit) => Err(Stopped::Invalid(format!("invalid arguments for {}: {misfit}", call.tool))),

@@ -121,6 +121,11 @@ fn known_tool<'a>(toolbox: &'a Toolbox, subagent: Option<&str>, call: &Call) -> 
         let problem = "the output limit cut this call short, so it did not run. Make it again, in smaller parts.";
         return Err(Stopped::Invalid(problem.into()));
     }
+    if call.redacted {
+        let problem =
+            "its arguments hold the value of a secret, so it did not run. Have the program read it by its name.";
+        return Err(Stopped::Blocked(problem.into()));
+    }
     if let Some(tool) = toolbox.find(subagent, &call.tool) {
         return tool.traits.withheld.clone().map_or(Ok(tool), |reason| Err(Stopped::Blocked(reason)));
     }

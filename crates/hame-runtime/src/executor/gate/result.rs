@@ -1,5 +1,6 @@
 //! The end of the gate: a call's output becomes its one recorded result.
 
+use std::borrow::Cow;
 use std::time::Instant;
 
 use hame_core::machine::Outcome;
@@ -65,16 +66,21 @@ impl Passage {
         call: &ToolCall,
         ran: Result<Output, String>,
     ) -> Outcome {
-        let agent = &context.scope.agent;
         // What holds for the output of `bash` holds for a job's.
         let line = ran.as_ref().ok().and_then(|output| output.shell_line.as_deref());
         let as_shell = line.map(|line| as_shell_call(call, line));
         let alias = as_shell.as_ref().map(|shell| shell.tool.as_str()).or(alias);
         let is_untrusted = context.scope.rules().any(|rules| rules.is_untrusted(&call.tool, alias));
         let untrusted = is_untrusted.then(|| call.tool.clone());
+        // The call may have made the file that it printed.
+        if context.scope.secrets.is_due() {
+            context.scope.find_secrets().await;
+        }
         let passed = match ran {
             Ok(mut output) => {
-                agent.secrets.scrub(&mut output.text);
+                if let Cow::Owned(redacted) = context.scope.redact(&output.text) {
+                    output.text = redacted;
+                }
                 let mut hooked = Ok(());
                 if let Some(as_shell) = &as_shell {
                     hooked = Hooks(context).post_tool_call(as_shell, &mut output).await;

@@ -10,6 +10,7 @@ use super::Span;
 use crate::records::Records;
 use crate::session::Diff;
 use crate::text::redact::Secrets;
+use crate::workspace::secrets::{LARGEST_SETTINGS_FILE, WorkspaceSecrets};
 use crate::{Error, Result, SkippedFile};
 
 /// Reads the snapshots in one store.
@@ -39,11 +40,16 @@ impl SnapshotReader {
         self.with(move |store| hame_snapshot::differing(store, span)).await
     }
 
-    /// The patch of `spans`. It shows no value of these variables.
-    pub(crate) async fn diff(&self, spans: &[Span], variables: &[String], _workspace: Option<&Path>) -> Result<Diff> {
+    /// The patch of `spans`. It shows no value of these variables, and no secret of the workspace's.
+    pub(crate) async fn diff(&self, spans: &[Span], variables: &[String], workspace: Option<&Path>) -> Result<Diff> {
         let spans = parse_spans(spans)?;
         let named = Secrets::from_variables(variables);
-        let patch = self.with(move |store| hame_snapshot::patch(store, &spans, |text| named.redact(text) != text));
+        let workspace = workspace.map(Path::to_owned);
+        let patch = self.with(move |store| {
+            let found = workspace.as_deref().map(WorkspaceSecrets::find).unwrap_or_default();
+            hame_snapshot::each_version(store, &spans, LARGEST_SETTINGS_FILE, |path, bytes| found.learn(path, bytes))?;
+            hame_snapshot::patch(store, &spans, |text| named.redact(text) != text || found.redact(text) != text)
+        });
         let patch = patch.await?;
         Ok(Diff { patch: patch.text, left_out: patch.left_out.into_iter().map(skipped_file).collect() })
     }
