@@ -20,3 +20,10 @@ pub enum Error {
     #[error("{0}")]
     Failed(String),
 }
+
+impl Error {
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(crate) fn damaged_session(id: &str, place: impl std::fmt::Display, why: serde_json::Error) -> Self {
+        Self::Damaged(format!("session {id} is damaged in {place} ({why}); restore it from a backup, or delete it"))
+    }
+}

@@ -116,9 +116,15 @@ pub(crate) fn status_if(stored: Status, is_claimed: bool) -> Status {
     if stored == Status::Running && !is_claimed { Status::Interrupted } else { stored }
 }
 
+/// A header or a state, as it is stored.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(crate) fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("a session's head has only string keys")
+}
+
 impl Header {
     /// What is listed in place of a header that cannot be read.
-    #[cfg(any(feature = "objects", feature = "sqlite"))]
+    #[cfg(any(feature = "objects", feature = "postgres", feature = "sqlite"))]
     pub(crate) fn damaged(owner: Option<String>) -> Self {
         Self { title: "(damaged)".into(), owner, ..Self::default() }
     }

@@ -1,4 +1,4 @@
-//! Where sessions are kept: one trait, and a kind for memory, SQLite and object storage.
+//! Where sessions are kept: one trait, and a kind for memory, SQLite, Postgres and object storage.
 //!
 //! Internal to hame. Depend on the `hame` crate instead; this one changes without notice.
 //!
@@ -10,6 +10,8 @@ mod head;
 mod memory;
 #[cfg(feature = "objects")]
 pub mod objects;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod record;
 #[cfg(feature = "sqlite")]
 mod sqlite;
@@ -26,6 +28,8 @@ use hame_core::state::State;
 pub use error::{Error, Result};
 pub use head::{Filter, Head, Header, Summary};
 pub use memory::Memory;
+#[cfg(feature = "postgres")]
+pub use postgres::Postgres;
 pub use record::{Record, RecordReader};
 #[cfg(feature = "sqlite")]
 pub use sqlite::Sqlite;
@@ -102,6 +106,12 @@ pub struct Command {
     /// The session's key.
     pub key: u64,
     pub body: String,
+}
+
+/// Whether a store's place is a Postgres database. Such a place may hold a password, so it must not be shown.
+pub fn is_postgres_url(place: &str) -> bool {
+    let scheme = place.trim_start().split_once(":/").map_or("", |(scheme, _)| scheme);
+    matches!(scheme.split('+').next(), Some("postgres" | "postgresql"))
 }
 
 /// The time in milliseconds since 1970.

@@ -69,6 +69,14 @@ impl RecordReader for Memory {
         let found = inner.records.get(&name.writer).and_then(|records| records.all.get(name.number as usize));
         found.cloned().ok_or_else(|| Error::damaged_record(name, "it is missing"))
     }
+
+    async fn overwrite(&self, name: Ref, record: Record) -> Result<()> {
+        let mut inner = lock(&self.0);
+        if let Some(old) = inner.records.get_mut(&name.writer).and_then(|it| it.all.get_mut(name.number as usize)) {
+            *old = record;
+        }
+        Ok(())
+    }
 }
 
 #[async_trait]

@@ -34,6 +34,10 @@ impl Record {
 pub trait RecordReader: Send + Sync + 'static {
     /// A record that is missing is an error.
     async fn read(&self, name: Ref) -> Result<Record>;
+
+    /// Erases a stored record's bytes, and puts others in their place. This is the one exception to records being
+    /// immutable, for text that must not be kept. Another reader may go on giving what it had read.
+    async fn overwrite(&self, name: Ref, record: Record) -> Result<()>;
 }
 
 impl Error {

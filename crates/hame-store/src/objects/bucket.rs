@@ -49,6 +49,10 @@ impl Bucket {
     /// `place` is a folder, which is made if it is missing, or `s3://BUCKET/PREFIX`.
     pub(super) async fn open(place: &std::path::Path) -> Result<Self> {
         let name = place.to_string_lossy().into_owned();
+        if crate::is_postgres_url(&name) {
+            let problem = "durable sessions are kept in a folder or s3://BUCKET/PREFIX, and HAME_STORE names Postgres";
+            return Err(Error::Config(format!("{problem}; sessions in Postgres need neither --durable nor a worker")));
+        }
         let unusable = |why: &dyn Display| {
             let remedy = "HAME_STORE must be a folder or s3://BUCKET/PREFIX";
             Error::Config(format!("{name} cannot be the store: {why}; {remedy}"))

@@ -116,4 +116,17 @@ impl RecordReader for Reader {
         let found = pack.get((name.number % PACK) as usize).cloned();
         found.ok_or_else(|| self.bucket.damaged(&path(key), "a record is missing"))
     }
+
+    async fn overwrite(&self, name: Ref, record: Record) -> Result<()> {
+        let key = (name.writer, name.number / PACK);
+        let mut records = Vec::new();
+        for (number, old) in (key.1 * PACK..).zip(&*self.fetch(key).await?) {
+            // Made afresh only where version 1 kept no checksum, so that damage stays visible.
+            let old = if old.sum.is_some() { old.clone() } else { Record::new(Arc::clone(&old.body)) };
+            records.push((Ref { number, ..name }, if number == name.number { record.clone() } else { old }));
+        }
+        write(&self.bucket, &records).await?;
+        lock(&self.cache).packs.remove(&key);
+        Ok(())
+    }
 }

@@ -14,8 +14,8 @@ use futures_util::future::BoxFuture;
 use hame_core::Ref;
 use hame_core::state::State;
 use rusqlite::{Connection, OptionalExtension, params};
-use serde::Serialize;
 
+use crate::head::json;
 use crate::{Claims, Command, Commit, Error, Filter, Head, Header, Record, RecordReader, Result, Store, Summary};
 use crate::{lock, now_millis};
 use database::{connect, failure};
@@ -56,19 +56,12 @@ impl Sqlite {
     }
 
     fn decode(&self, row: Row, is_claimed: bool) -> Result<Head> {
-        let remedy = "restore it from a backup, or delete it";
-        let unreadable = |error| {
-            Error::Damaged(format!("session {} is damaged in {} ({error}); {remedy}", row.id, self.path.display()))
-        };
+        let unreadable = |error| Error::damaged_session(&row.id, self.path.display(), error);
         let header = serde_json::from_slice(&row.header).map_err(unreadable)?;
         let state = serde_json::from_slice(&row.state).map_err(unreadable)?;
         let Row { id, key, version, next, updated, .. } = row;
         Ok(Head { id, key, version, next: Ref { writer: key, number: next }, header, state, updated, is_claimed })
     }
-}
-
-fn json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("a session's head has only string keys")
 }
 
 #[async_trait]
@@ -82,6 +75,14 @@ impl RecordReader for Sqlite {
             select.query_row([record_id(name)], record).optional()
         })?;
         found.ok_or_else(|| Error::damaged_record(name, "it is missing"))
+    }
+
+    async fn overwrite(&self, name: Ref, record: Record) -> Result<()> {
+        let updating = self.write(Durability::Erase, move |connection| {
+            let values = params![record.sum.map(|sum| sum as i32), &*record.body, record_id(name)];
+            connection.execute("UPDATE records SET sum = ?, body = ? WHERE id = ?", values)
+        });
+        updating.await.map(drop)
     }
 }
 

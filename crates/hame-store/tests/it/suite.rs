@@ -68,6 +68,16 @@ pub async fn a_commit_stores_its_records_with_the_head(store: Arc<impl Store>) {
     assert!(matches!(read(store, new.next).await, Err(Error::Damaged(_))));
 }
 
+pub async fn an_overwritten_record_has_only_its_new_bytes(store: Arc<impl Store>) {
+    let name = append(&*store, &mut create(&*store, "s", None).await, "old").await.unwrap();
+    let reader = store.clone().reader();
+    reader.read(name).await.unwrap();
+    let new = Record::new("new".as_bytes().into());
+    reader.overwrite(name, new.clone()).await.unwrap();
+    assert_eq!(reader.read(name).await, Ok(new));
+    assert_eq!(read(store, name).await.unwrap(), "new");
+}
+
 pub async fn of_two_commits_on_one_head_only_the_first_counts(store: Arc<impl Store>) {
     create(&*store, "s", None).await;
     let (mut first, mut second) = (head(&*store, "s").await, head(&*store, "s").await);
