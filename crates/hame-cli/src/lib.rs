@@ -51,6 +51,7 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
 }
 
 fn run(command: commands::Command) -> Exit {
+    hame::telemetry::log_to_stderr(matches!(command, commands::Command::Worker(_)))?;
     // One turn is mostly waiting, so more threads would only slow the start. A worker runs many.
     let runtime = match command {
         commands::Command::Worker(_) => tokio::runtime::Builder::new_multi_thread().enable_all().build(),

@@ -16,6 +16,7 @@ mod prompt;
 mod runtime;
 mod scripted;
 mod session;
+mod trace;
 
 use std::ffi::OsString;
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -15,12 +15,13 @@ const TIME_TO_END: Duration = Duration::from_secs(2);
 
 static RUNTIME: Mutex<Option<Local<Runtime>>> = Mutex::new(None);
 
-/// The interpreter is given only to show that its lock is held, so that no `fork` can fall while ours is.
-pub fn handle(_: Python<'_>) -> PyResult<Handle> {
+/// The interpreter's lock is held, so no `fork` can fall while ours is.
+pub fn handle(py: Python<'_>) -> PyResult<Handle> {
     let mut runtime = lock(&RUNTIME);
     if let Some(runtime) = runtime.as_ref().and_then(Local::here) {
         return Ok(runtime.handle().clone());
     }
+    hame::telemetry::log_to_stderr(false).map_err(|error| crate::convert::exception(py, &error))?;
     // One core is left to the interpreter.
     let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).clamp(1, MOST_THREADS));
     let mut builder = Builder::new_multi_thread();

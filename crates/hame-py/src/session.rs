@@ -39,7 +39,7 @@ impl Session {
     fn turn(&self, py: Python<'_>, job: &Job, start: Option<Start>, report: &str, last: bool) -> PyResult<()> {
         let session = if last { self.session.take().ok_or_else(|| self.closed(py))? } else { self.get(py)? };
         let run = match start {
-            Some(Start::Prompt(AnyPrompt(prompt))) => session.run(prompt),
+            Some(Start::Prompt(AnyPrompt(prompt))) => crate::trace::within_callers_trace(py, || session.run(prompt)),
             Some(Start::Decide(call, Ruling(decision))) => session.decide(call.as_deref(), decision),
             None => session.resume(),
         };

@@ -14,7 +14,7 @@ mod records;
 mod session;
 pub mod spec;
 #[cfg(feature = "traces")]
-mod telemetry;
+pub mod telemetry;
 mod text;
 mod tools;
 mod workspace;

@@ -102,6 +102,12 @@ pub mod words {
     pub use hame_core::{count, nearest};
 }
 
+/// Logs, and traces by OpenTelemetry. Spans are sent when its standard variables name a collector.
+#[cfg(feature = "traces")]
+pub mod telemetry {
+    pub use hame_runtime::telemetry::{log_to_stderr, within_trace};
+}
+
 /// What it takes to implement [`Model`].
 pub mod model {
     pub use hame_models::{Delta, ModelError, ModelErrorKind, Request, RequestCache, SeenRequest};

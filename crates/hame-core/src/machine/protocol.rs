@@ -65,6 +65,9 @@ pub struct Plan {
     pub retry_millis: Option<u64>,
     /// Whether there is a sandbox to prepare before calls.
     pub workspace: bool,
+    /// The span of whoever gives a prompt. The turn keeps it to its end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_parent: Option<TraceParent>,
     /// Whether a span ends with the calls that can write, rather than when the turn stops.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub call_spans: bool,
@@ -330,6 +333,16 @@ pub struct Stretch {
     pub turn: u64,
     pub turn_began: u64,
     pub began: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace_parent: Option<TraceParent>,
+}
+
+/// A span of the caller's own trace, under which a turn belongs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TraceParent {
+    pub trace: [u8; 16],
+    pub span: [u8; 8],
+    pub is_sampled: bool,
 }
 
 /// A conversation: a chain of stored links that ends at `head`, then the pieces that no link holds yet.

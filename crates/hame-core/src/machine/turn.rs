@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Limit, Note, Outcome, Plan, Spent, Stop, Stretch, Text, Ticket, Work};
+use super::{Effect, Limit, Note, Outcome, Plan, Spent, Stop, Stretch, Text, Ticket, TraceParent, Work};
 use crate::{Ref, Risk};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +33,8 @@ pub(super) struct Turn {
     began: u64,
     went_on: u64,
     tickets: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace_parent: Option<TraceParent>,
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tainted_by: Option<String>,
@@ -82,7 +84,8 @@ impl Turn {
         self.now = now;
     }
 
-    pub fn begin(&mut self, prompt: Ref, plan: Plan) {
+    pub fn begin(&mut self, prompt: Ref, mut plan: Plan) {
+        self.trace_parent = plan.trace_parent.take();
         (self.number, self.began) = (self.number + 1, self.now);
         self.inbox = VecDeque::from([prompt]);
         (self.steps, self.spent, self.counted) = Default::default();
@@ -102,7 +105,7 @@ impl Turn {
     }
 
     pub fn stretch(&self) -> Stretch {
-        Stretch { turn: self.number, turn_began: self.began, began: self.went_on }
+        Stretch { turn: self.number, turn_began: self.began, began: self.went_on, trace_parent: self.trace_parent }
     }
 
     pub fn start(&mut self, work: Work) -> Ticket {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 
 use super::Document;
-use crate::spec::{self, KeyPath, Mistake, Spec};
+use crate::spec::{self, KeyPath, Mistake, ModelSpec, Spec};
 use crate::{Error, Result};
 
 /// The lists that add up, so that no project can lift the user's guards. The user's entries come first.
@@ -17,20 +17,6 @@ const ADDED_LISTS: [&[&str]; 6] = [
     &["permissions", "deny"],
     &["permissions", "untrusted"],
     &["permissions", "guarded"],
-];
-
-const MODEL_KEYS: [&str; 11] = [
-    "model",
-    "base_url",
-    "api_key_env",
-    "api_key_command",
-    "headers",
-    "header_env_vars",
-    "extra_body",
-    "max_output_tokens",
-    "temperature",
-    "reasoning_effort",
-    "price",
 ];
 
 /// The files of a config. It may have neither.
@@ -158,9 +144,11 @@ impl Layers {
 
 /// Some keys make sense only together: no key or token may follow another file's address.
 fn remove_replaced_groups(own: &mut Layer, project: &Layer) {
-    if MODEL_KEYS.iter().any(|key| project.keys.get(key).is_some()) {
+    let schema = spec::schema::<ModelSpec>();
+    let model_keys: Vec<&str> = schema["properties"].as_object().into_iter().flatten().map(|(key, _)| &**key).collect();
+    if model_keys.iter().any(|key| project.keys.get(key).is_some()) {
         // A project that chooses its model has not chosen the user's fallbacks.
-        for key in MODEL_KEYS.into_iter().chain(["fallback"]) {
+        for key in model_keys.into_iter().chain(["fallback"]) {
             own.remove(&[], key);
         }
     }

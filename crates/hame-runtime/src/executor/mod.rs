@@ -13,6 +13,8 @@ mod incomplete;
 mod open;
 mod report;
 mod scope;
+#[cfg(feature = "traces")]
+mod spans;
 mod toolbox;
 
 use std::collections::HashMap;
@@ -110,7 +112,7 @@ impl Executor {
     /// An error means that the store failed, and that the work must count as lost.
     pub async fn perform(&self, work: Work, events: &Events) -> Result<Outcome> {
         #[cfg(feature = "traces")]
-        let span = crate::telemetry::start(&work);
+        let span = spans::start(&work);
         let outcome = match self.dispatch(work, events).await {
             Err(error) if error.kind() != ErrorKind::Store => {
                 let failure = error.failure().unwrap_or(FailureKind::Harness.into());
@@ -129,7 +131,7 @@ impl Executor {
     #[cfg_attr(not(feature = "traces"), allow(unused_variables))]
     pub fn stopped(&self, machine: &hame_core::machine::Machine) {
         #[cfg(feature = "traces")]
-        crate::telemetry::end_turn(&self.scope, machine);
+        spans::end_turn(&self.scope, machine);
     }
 
     async fn dispatch(&self, work: Work, events: &Events) -> Result<Outcome> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use hame_core::Prompt;
-use hame_core::machine::{Input, Machine, Plan, Refusal};
+use hame_core::machine::{Input, Machine, Plan, Refusal, TraceParent};
 use hame_store::{Filter, Head, Header, Summary};
 use tokio::sync::oneshot;
 
@@ -75,7 +75,8 @@ pub enum Change {
 
 /// What sets a turn going. A prompt is checked and redacted already.
 pub enum Start {
-    Prompt(Prompt),
+    /// With the span of whoever gave it.
+    Prompt(Prompt, Option<TraceParent>),
     Resume,
     Decide(Option<String>, Decision),
 }

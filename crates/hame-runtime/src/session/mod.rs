@@ -133,7 +133,11 @@ impl Session {
     /// Runs one turn. It is refused while another runs or a call waits. After a crash or a cancel, the calls that were
     /// open are closed as interrupted.
     pub fn run(&self, prompt: impl Into<Prompt>) -> Run {
-        Run::new(self, self.checked(prompt.into()).map(Start::Prompt))
+        let trace_parent = cfg_select! {
+            feature = "traces" => crate::telemetry::current_trace(),
+            _ => None,
+        };
+        Run::new(self, self.checked(prompt.into()).map(|prompt| Start::Prompt(prompt, trace_parent)))
     }
 
     /// Begins a turn that goes on by itself. See [`Run::start`], which does the same for a resume or a decision.

@@ -130,6 +130,7 @@ impl Limits {
             context_tokens: self.context_tokens,
             retry_millis: self.retry_seconds.map(|seconds| (seconds * 1e3) as u64),
             workspace,
+            trace_parent: None,
             call_spans: false,
             ..Plan::default()
         }

@@ -114,7 +114,8 @@ impl Client<'_> {
             Start::Decide(call, decision) => {
                 host::decision_input(self.session, decision, call.as_deref(), records, machine).await?
             }
-            Start::Prompt(prompt) => {
+            Start::Prompt(prompt, trace_parent) => {
+                let plan = hame_core::machine::Plan { trace_parent, ..plan };
                 title = self.view.head.header.title.is_empty().then(|| host::title_of(&prompt));
                 Input::Prompt { prompt: records.put_prompt(&prompt), plan }
             }

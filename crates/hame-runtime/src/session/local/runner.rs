@@ -53,7 +53,7 @@ pub(super) async fn run(host: Arc<LocalHost>, turn: Turn) -> Result<RunResult> {
     // Boxed, since a future keeps room for each place that a value has been moved to, and thousands may be waiting.
     let mut runner = {
         let claim = Claim::take(Arc::clone(&host) as _, session.id(), Change::State).await?;
-        if let Start::Prompt(_) = start {
+        if let Start::Prompt(..) = start {
             agent.check_sandbox(session.0.folder(claim.head()).as_deref())?;
         }
         let executor = session.0.executor(claim.head())?;
@@ -105,7 +105,8 @@ impl Runner {
                 }
                 input
             }
-            Start::Prompt(prompt) => {
+            Start::Prompt(prompt, trace_parent) => {
+                let plan = hame_core::machine::Plan { trace_parent, ..plan };
                 if crashed {
                     self.feed(Input::Cancel).await?;
                     self.finish_work().await?;
