@@ -59,7 +59,7 @@ def large_refunds_ask(ctx: hame.Context[Shop], call: hame.ToolCall) -> hame.Verd
 
 
 agent = hame.Agent(
-    model=os.environ.get("REFUNDS_MODEL", "mistral-medium-3-5"),
+    model=os.environ.get("REFUNDS_MODEL", "mistral-large-4"),
     instructions="You are the support desk of a shop. Refund what is broken.",
     harness=hame.Harness(tools=[past_refunds, refund], permissions=hame.Permissions(allow=["refund"])),
     permission_policy=large_refunds_ask,

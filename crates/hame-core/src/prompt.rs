@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::message::{Image, Message};
-use crate::size;
+use crate::{size, text};
 
 const PDF: &str = "application/pdf";
 /// The most images and PDFs in one prompt. No provider takes more.
@@ -134,12 +134,10 @@ impl Part {
             return Ok(Self::Pdf { name, base64: BASE64_STANDARD.encode(bytes) });
         }
         check_size(&name, bytes, size::PROMPT)?;
-        match str::from_utf8(bytes) {
-            Ok(text) if !text.contains('\0') => {
-                Ok(Self::TextFile { name, text: text.trim_start_matches('\u{feff}').into() })
-            }
-            _ => Err(PromptError(format!("{name} is not text, a PDF, or an image in PNG, JPEG, GIF or WebP"))),
+        if text::is_binary(bytes) {
+            return Err(PromptError(format!("{name} is not text, a PDF, or an image in PNG, JPEG, GIF or WebP")));
         }
+        Ok(Self::TextFile { name, text: text::plain(bytes) })
     }
 
     /// Bytes that came with a media type, such as `image/png`, `application/pdf` or `text/plain`.

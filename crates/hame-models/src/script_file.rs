@@ -7,7 +7,7 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use hame_core::message::{Message, Reply, Usage};
-use hame_core::size;
+use hame_core::{size, text};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -78,16 +78,15 @@ impl ScriptFile {
         if bytes.len() > size::REPLY {
             return Err(fail(format!("the script {file} is larger than {}", size::describe(size::REPLY))));
         }
-        let bytes = in_utf8(bytes);
-        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let json = text::plain(&bytes);
         let invalid = |error: serde_json::Error| fail(format!("{file}:{}: not a script: {error}", error.line()));
-        let Versioned { version } = serde_json::from_slice(json).map_err(invalid)?;
+        let Versioned { version } = serde_json::from_str(&json).map_err(invalid)?;
         if version != VERSION {
             return Err(fail(format!(
                 "the script {file} has version {version}, and this hame reads version {VERSION}"
             )));
         }
-        let script = serde_json::from_slice(json).map_err(invalid)?;
+        let script = serde_json::from_str(&json).map_err(invalid)?;
         let short_name = path.file_name().unwrap_or_default().display();
         Ok(Self { name: format!("script/{short_name} (scripted)"), script })
     }
@@ -107,16 +106,6 @@ impl ScriptFile {
         let first = request.messages.first().map_or("", |message| message.text());
         Place { conversation: self.script.conversations.iter().position(|each| first.contains(&each.when)), reply: 0 }
     }
-}
-
-/// Windows PowerShell saves what is redirected to a file as UTF-16.
-fn in_utf8(bytes: Vec<u8>) -> Vec<u8> {
-    let unit = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return bytes,
-    };
-    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).into_bytes()
 }
 
 #[async_trait]

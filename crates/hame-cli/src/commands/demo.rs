@@ -25,7 +25,7 @@ const FILES: [(&str, &str); 6] =
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Use a real model in place of the script, such as mistral/mistral-medium-3-5
+    /// Use a real model in place of the script, such as mistral/mistral-large-4
     #[arg(long, short)]
     model: Option<String>,
 }
@@ -64,7 +64,7 @@ pub async fn run(args: Args) -> Exit {
     tell(visible(&on.diff(None).await?.patch));
     match model {
         Some(_) => tell("In a project of your own: hame init && hame run \"Run the tests, and repair what fails.\""),
-        None => tell("The same with a real model: MISTRAL_API_KEY=... hame demo --model mistral/mistral-medium-3-5"),
+        None => tell("The same with a real model: MISTRAL_API_KEY=... hame demo --model mistral/mistral-large-4"),
     }
     Ok(exit::OK)
 }

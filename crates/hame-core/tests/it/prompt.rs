@@ -10,6 +10,8 @@ fn a_files_kind_is_read_from_its_bytes_and_not_its_name() {
     assert!(matches!(Part::from_file("a.jpg", PNG), Ok(Part::Image(image)) if image.media_type == "image/png"));
     assert!(matches!(Part::from_file("a", b"%PDF-1.7"), Ok(Part::Pdf { .. })));
     assert!(matches!(Part::from_file("a.png", b"\xef\xbb\xbfhi"), Ok(Part::TextFile { text, .. }) if text == "hi"));
+    let utf16 = Part::from_file("a.txt", b"\xff\xfeh\0\r\0\n\0\xe9\0");
+    assert!(matches!(utf16, Ok(Part::TextFile { text, .. }) if text == "h\né"));
 }
 
 #[test]

@@ -30,7 +30,7 @@ pub fn run(args: Args) -> Exit {
     let usual = || hame_models::default_model().filter(|_| !config::has_own_file());
     let model = match args.model.or_else(usual) {
         Some(model) => format!("model = {}", mcp_json::quoted(&model)),
-        None => "# model = \"mistral/mistral-medium-3-5\"".into(),
+        None => "# model = \"mistral/mistral-large-4\"".into(),
     };
     let mut text = include_str!("template.toml").replace("{model}", &model);
     text += &offer_servers();
