@@ -49,7 +49,7 @@ def ping() -> str:
         (lambda: agent_of().run_sync("go", context=float("nan")), "no room for the number"),
         (lambda: hame.run_sync(agent_of().create_session()).approve(for_session="no"), "True or False"),
         (lambda: agent_of(limits=hame.Limits(cost_usd=1)).check(), "needs a price"),
-        (lambda: agent_of().run(["hello"]), "a prompt is a string"),
+        (lambda: agent_of().run({"role": "user"}), "a prompt is a string"),
         (lambda: agent_of().run_sync(" "), "empty"),
         (lambda: agent_of().run("go", context={"db": object()}), "as deps"),
         (lambda: hame.Agent("mistral-medium-3-5").run_sync("go"), "MISTRAL_API_KEY"),

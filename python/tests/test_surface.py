@@ -89,7 +89,8 @@ def test_every_key_of_the_config_file_has_a_spelling():
         "tools": [hame.CommandTool],
         "mcp": [hame.RemoteMCP, hame.LocalMCP],
         "hooks": [hame.CommandHook],
-        "subagents": [hame.Subagent],
+        "fallback": [hame.ModelSpec],
+        "subagents": [hame.Subagent, hame.ModelSpec],
     }
 
     def keys(schema):

@@ -258,8 +258,12 @@ impl Thread {
         turn.tell(Note::Reply { agent: self.agent.clone(), reply });
         self.transcript = Transcript { head: Some(head), tail: vec![Piece::Stored(reply)] };
         self.tokens = tokens;
-        self.trouble = Trouble::default();
         self.narrow_window(context_tokens);
+        // A compaction's estimate can be far too low, as for a long PDF. Without this, every step would compact again.
+        if self.trouble.squeezes > 0 && self.window(turn).is_some_and(|window| tokens > window) {
+            self.incompressible = tokens;
+        }
+        self.trouble = Trouble::default();
         let earlier_incompletes = std::mem::take(&mut self.incompletes);
         if !calls.is_empty() {
             self.phase = Phase::Calling(Calls::new(reply, calls, refusal));

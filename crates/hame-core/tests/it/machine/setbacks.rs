@@ -101,6 +101,25 @@ fn a_default_context_size_compacts_once_and_never_stops_a_turn() {
 }
 
 #[test]
+fn a_context_that_the_provider_counts_as_larger_than_the_default_is_not_compacted_at_every_step() {
+    let mut world = asking(|plan| plan.default_context_tokens = Some(1_000));
+    let mut compactions = 0;
+    while world.machine.steps() < 5 {
+        let work = world.in_flight[0].1.clone();
+        compactions += usize::from(matches!(work, Work::Compact { .. }));
+        let outcome = match world.outcome(work) {
+            Outcome::Replied(replied) => {
+                let refusal = Some(world.text());
+                Outcome::Replied(Replied { tokens: 1_500, calls: Vec::new(), refusal, ..replied })
+            }
+            other => other,
+        };
+        finish(&mut world, outcome);
+    }
+    assert_eq!(compactions, 1);
+}
+
+#[test]
 fn a_reply_that_is_no_whole_answer_goes_back_a_few_times_and_then_fails_the_turn() {
     let mut world = asking(|_| {});
     let reason = world.record();
