@@ -1,3 +1,6 @@
 //! Benchmarks of hame.
 
+pub mod cost;
 pub mod kills;
+pub mod lookup;
+pub mod model_server;

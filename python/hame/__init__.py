@@ -68,6 +68,7 @@ if TYPE_CHECKING:
     )
     from ._sandbox_tools import SandboxTools as SandboxTools
     from ._scripted import ScriptedModel as ScriptedModel, SeenRequest as SeenRequest
+    from ._serve import serve as serve
     from ._servers import (
         Connector as Connector,
         LocalMCP as LocalMCP,
@@ -101,6 +102,7 @@ else:
         "Workspace",
         "_sandbox_tools": "SandboxTools",
         "_scripted": "ScriptedModel SeenRequest",
+        "_serve": "serve",
         "_servers": "Connector LocalMCP LocalSkillBundle RegistrySkill RemoteMCP connector",
         "_session": "Session",
         "_settings": "Limits Price Store Subagent",

@@ -5,13 +5,7 @@
 #![allow(clippy::print_stdout, reason = "the benchmark reads the answers")]
 
 use anyhow::{Result, bail};
-use hame::{Agent, Harness, Limits, Store};
-
-/// Look up one record.
-#[hame::tool(risk = "read")]
-async fn lookup(step: u32) -> Result<String> {
-    Ok(format!("result-{step}:{}", "x".repeat(1000)))
-}
+use hame::Store;
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -19,10 +13,7 @@ async fn main() -> Result<()> {
         bail!("usage: hame-bench-subject BASE_URL STEPS SESSIONS");
     };
     let (steps, sessions): (u64, usize) = (steps.parse()?, sessions.parse()?);
-    let mut agent = Agent::new("compatible/bench")
-        .base_url(url)
-        .limits(Limits::new().steps(steps + 1))
-        .harness(Harness::new().tool(lookup));
+    let mut agent = hame_bench::lookup::agent(url, steps);
     if let Some(folder) = std::env::var_os("HAME_BENCH_STORE") {
         agent = agent.store(Store::open(folder)?);
     }

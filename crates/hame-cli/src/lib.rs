@@ -2,6 +2,7 @@
 //!
 //! Internal to hame. Rely on the command line instead; this crate's interface changes without notice.
 
+mod acp;
 mod approvals;
 mod chat;
 mod commands;
@@ -51,11 +52,12 @@ pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) ->
 }
 
 fn run(command: commands::Command) -> Exit {
-    hame::telemetry::log_to_stderr(matches!(command, commands::Command::Worker(_)))?;
-    // One turn is mostly waiting, so more threads would only slow the start. A worker runs many.
-    let runtime = match command {
-        commands::Command::Worker(_) => tokio::runtime::Builder::new_multi_thread().enable_all().build(),
-        _ => tokio::runtime::Builder::new_current_thread().enable_all().build(),
+    let is_service = matches!(command, commands::Command::Worker(_) | commands::Command::Serve(_));
+    hame::telemetry::log_to_stderr(is_service)?;
+    // One turn is mostly waiting, so more threads would only slow the start. A service runs many.
+    let runtime = match is_service {
+        true => tokio::runtime::Builder::new_multi_thread().enable_all().build(),
+        false => tokio::runtime::Builder::new_current_thread().enable_all().build(),
     };
     let runtime = runtime.map_err(|error| Failure::failed(format!("cannot start: {error}")))?;
     let exit = runtime.block_on(command.run());

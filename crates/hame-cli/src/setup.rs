@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use agent_client_protocol_schema::v1::McpServer;
 use clap::ValueHint;
 use hame_runtime::SessionInfo;
 use hame_runtime::config::{Config, Options};
@@ -14,6 +15,9 @@ pub struct ConfigArgs {
     /// Read this config alone, and trust it [default: the session's own, or else the nearest hame.toml]
     #[arg(long, short, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub config: Option<PathBuf>,
+    /// Stands for the current folder.
+    #[arg(skip)]
+    pub folder: Option<PathBuf>,
 }
 
 #[derive(clap::Args, Clone, Default)]
@@ -35,6 +39,9 @@ pub struct AgentArgs {
     /// Whether the command goes on with the session's last turn, which then keeps the last two options.
     #[arg(skip)]
     pub continues_turn: bool,
+    /// The MCP servers that an editor adds.
+    #[arg(skip)]
+    pub editors_servers: Vec<McpServer>,
 }
 
 impl ConfigArgs {
@@ -44,7 +51,7 @@ impl ConfigArgs {
     }
 
     pub fn options(&self) -> Result<Options, Failure> {
-        let options = Options::new(current_folder()?);
+        let options = Options::new(self.folder.clone().map_or_else(current_folder, Ok)?);
         Ok(match &self.config {
             Some(file) => options.file(file),
             None => options,
@@ -53,6 +60,15 @@ impl ConfigArgs {
 }
 
 impl AgentArgs {
+    /// Refuses the options that a turn in `store` would not obey.
+    pub fn check_for(&self, store: &hame::Store) -> Result<(), Failure> {
+        if store.is_durable() && (self.read_only || !self.allow_host.is_empty()) {
+            let why = "a durable turn runs in its worker's sandbox; give --read-only and --allow-host to `hame worker`";
+            return Err(Failure::usage(why));
+        }
+        Ok(())
+    }
+
     /// The config for a new session, or for going on with `stored`.
     pub fn setup(&self, stored: Option<&SessionInfo>) -> Result<Setup, Failure> {
         let mut options = self.file.options()?;

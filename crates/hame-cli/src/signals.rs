@@ -3,9 +3,11 @@
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use futures_util::future::BoxFuture;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::exit::{self, Failure};
+use crate::terminal::streams::tell;
 
 /// How long hame has to leave tidily after a second signal.
 const GRACE_SECONDS: u32 = 2;
@@ -50,6 +52,25 @@ impl Signals {
         }
         self.leaving = true;
         Stop::Everything
+    }
+
+    /// Runs a service, which is told to drain at the first signal, and is dropped at the second.
+    pub async fn drain<F: Future<Output = hame::Result<()>>>(
+        &mut self,
+        message: &str,
+        service: impl FnOnce(BoxFuture<'static, ()>) -> F,
+    ) -> Result<(), Failure> {
+        let (drain, draining) = tokio::sync::oneshot::channel();
+        let told_twice = async {
+            self.next().await;
+            tell(format_args!("Draining: {message}. A second signal stops at once."));
+            let _ = drain.send(());
+            self.next().await;
+        };
+        tokio::select! {
+            ended = service(Box::pin(async { _ = draining.await })) => Ok(ended?),
+            () = told_twice => Err(Failure { code: exit::CANCELLED, message: "stopped without draining".into() }),
+        }
     }
 
     /// Says that the signals so far have been obeyed, so that the next is a first one again.

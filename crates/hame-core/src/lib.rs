@@ -2,6 +2,7 @@
 //!
 //! Internal to hame. Depend on the `hame` crate instead; this one changes without notice.
 
+pub mod display;
 pub mod machine;
 pub mod message;
 pub mod rules;

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::Ref;
 use crate::machine::{Effect, Input, Machine, Note, Refusal};
 
+/// How many prompts are known again by their orders.
+const PROMPTS_REMEMBERED: usize = 16;
+
 /// What is saved with each input.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -71,6 +74,9 @@ pub struct Journal {
     pub seq: u64,
     /// The position after which the latest turn's events begin.
     pub turn_seq: u64,
+    /// The orders of the latest prompts that had one. A rewind forgets none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub prompts: Vec<u64>,
     /// Whether a `finished` event is still to come.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_open: bool,
@@ -90,7 +96,7 @@ pub struct JournalEntry {
     pub now: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<Input>,
-    /// The id by which a durable session's client knows the input as its own.
+    /// The id by which a client knows the input as its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order: Option<u64>,
     /// The position after which its events begin.
@@ -154,6 +160,9 @@ impl State {
             self.forget_rewinds();
             self.journal.unwritten_before_turn = Some(Box::new(self.clone()));
             self.journal.turn_seq = self.journal.seq;
+            let prompts = &mut self.journal.prompts;
+            prompts.extend(order);
+            prompts.drain(..prompts.len().saturating_sub(PROMPTS_REMEMBERED));
         }
         let stop_before = self.machine.stop().cloned();
         let mut effects = Vec::new();
@@ -204,8 +213,8 @@ impl State {
 
     /// Becomes another state of the same session. Positions go on rising, so that none is given to two events.
     pub fn replace_with(&mut self, other: Self) {
-        let Journal { length, seq, .. } = self.journal;
-        *self = other;
+        let Journal { length, seq, prompts, .. } = std::mem::replace(self, other).journal;
+        self.journal.prompts = prompts;
         self.journal.length = length;
         self.journal.seq = seq;
     }

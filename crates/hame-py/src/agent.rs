@@ -10,6 +10,7 @@ use crate::convert::{Json, config_error, exception};
 use crate::definition::{self, Settings};
 use crate::mailbox::Job;
 use crate::runtime::{self, Held};
+use crate::serve;
 use crate::session::{Session, info_for_python};
 
 #[pyclass(frozen, module = "hame._native")]
@@ -77,6 +78,11 @@ impl Agent {
             let _route = route;
             Ok(Json::of(&agent.tools().await?))
         })
+    }
+
+    /// `store` takes the place of the agent's.
+    fn serve(&self, py: Python<'_>, job: &Job, store: Option<&Store>, settings: serve::Settings) -> PyResult<()> {
+        serve::serve(py, job, self, store.map(|store| store.get(py)).transpose()?, settings)
     }
 
     fn accept_tools(&self, py: Python<'_>, job: &Job) -> PyResult<()> {

@@ -15,6 +15,7 @@ mod mailbox;
 mod prompt;
 mod runtime;
 mod scripted;
+mod serve;
 mod session;
 mod trace;
 

@@ -68,6 +68,14 @@ pub mod durable {
     pub use hame_temporal::{Cluster, ClusterBuilder, Worker};
 }
 
+/// One agent over HTTP: an API, AG-UI, and a page where a person approves. Start at [`Server`](serve::Server).
+#[cfg(feature = "serve")]
+pub mod serve {
+    #[doc(hidden)]
+    pub use hame_serve::pages;
+    pub use hame_serve::{Listening, Server};
+}
+
 /// Finds and reads `hame.toml` as the `hame` command does. Start at [`Options`](config::Options).
 #[cfg(feature = "config")]
 pub mod config {
@@ -99,7 +107,10 @@ pub mod size {
 /// Wording that hame's own front ends share.
 #[doc(hidden)]
 pub mod words {
+    pub use hame_core::display::{call_summary, dollars, is_unseen, moment, moment_at, one_line, took, visible};
     pub use hame_core::{count, nearest};
+    #[cfg(feature = "mcp")]
+    pub use hame_runtime::mcp::looks_secret;
 }
 
 /// Logs, and traces by OpenTelemetry. Spans are sent when its standard variables name a collector.

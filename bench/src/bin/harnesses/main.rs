@@ -6,15 +6,12 @@
 
 #![allow(clippy::print_stdout, reason = "a benchmark's report")]
 
-mod cost;
-mod server;
-
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use cost::Cost;
+use hame_bench::cost::Cost;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const USAGE: &str = "usage: harnesses [--only start,short,long,many,crowd] [--runs N] [NAME=COMMAND...]";
@@ -66,7 +63,7 @@ fn main() -> Result<()> {
     while let Some(argument) = arguments.next() {
         let mut value = || arguments.next().context(USAGE);
         match (argument.as_str(), argument.split_once('=')) {
-            ("--serve", _) => return server::serve(Duration::from_millis(value()?.parse()?)),
+            ("--serve", _) => return hame_bench::model_server::serve(Duration::from_millis(value()?.parse()?)),
             ("--only", _) => only = value()?.split(',').map(String::from).collect(),
             ("--runs", _) => runs = Some(value()?.parse::<std::num::NonZeroUsize>().context(USAGE)?.get()),
             (_, Some((name, command))) if !name.starts_with('-') && !command.trim().is_empty() => {

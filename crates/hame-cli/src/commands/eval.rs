@@ -126,7 +126,7 @@ async fn run_all(suite: &Suite, journal: &Journal, jobs: usize) -> Result<Vec<(S
     show_progress(done.len(), total, None);
     let running = stream::iter(due).map(|(place, key, variant, task, repeat)| async move {
         let (trial, items) = trial::run(variant, task, repeat).await?;
-        journal.write(&key, &trial, pages::timeline::render(&items))?;
+        journal.write(&key, &trial, hame::serve::pages::timeline(&items))?;
         Ok::<_, Failure>((place, key, trial))
     });
     let mut running = running.buffer_unordered(jobs);

@@ -1,5 +1,6 @@
 //! The commands, one a file. Each has `Args` for clap and a `run` that gives the exit code.
 
+mod acp;
 mod approve;
 mod cancel;
 mod chat;
@@ -19,6 +20,7 @@ mod resume;
 pub mod rewind;
 mod run;
 mod schema;
+mod serve;
 mod sessions;
 mod show;
 mod steer;
@@ -69,6 +71,10 @@ pub enum Command {
     Eval(eval::Args),
     /// Run durable sessions, from Temporal
     Worker(worker::Args),
+    /// Put the agent on HTTP, with a page where a person approves
+    Serve(serve::Args),
+    /// Run inside an editor, by the Agent Client Protocol
+    Acp(acp::Args),
     /// List the tools, with their risk, verdict and token cost
     Tools(tools::Args),
     /// Sign in to an MCP server or a connector
@@ -107,6 +113,8 @@ impl Command {
             Self::Exec(args) => exec::run(args).await,
             Self::Eval(args) => eval::run(args).await,
             Self::Worker(args) => worker::run(args).await,
+            Self::Serve(args) => serve::run(args).await,
+            Self::Acp(args) => acp::run(args).await,
             Self::Tools(args) => tools::run(args).await,
             Self::Login(args) => login::run(args).await,
             Self::Init(args) => init::run(args),

@@ -38,7 +38,7 @@ pub async fn run(args: Args) -> Exit {
     let session = args.session.attach().await?;
     let (info, history) = (session.info().await?, session.history().await?);
     if let Some(file) = &args.html {
-        pages::session::write(pages::Page::create(file)?, &history)?;
+        pages::Page::create(file)?.write_session(&history)?;
     }
     if args.json {
         let session = super::sessions::describe(&info);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hame_temporal::Cluster;
 
-use crate::exit::{self, Exit, Failure};
+use crate::exit::{self, Exit};
 use crate::setup::AgentArgs;
 use crate::signals::Signals;
 use crate::terminal::streams::{tell, tell_note};
@@ -31,20 +31,10 @@ pub async fn run(args: Args) -> Exit {
     let cluster = Cluster::from_env().await?;
     tell(format_args!("Working on the task queue {:?} at {}.", agent.spec().name(), cluster.address()));
 
-    let (drain, draining) = tokio::sync::oneshot::channel();
     let worker = cluster.worker(&agent).max_sessions(args.max_sessions);
-    let working =
-        worker.drain_time(Duration::from_secs(args.drain_seconds.into())).run_until(async { _ = draining.await });
-    let told_twice = async {
-        signals.next().await;
-        tell("Draining: running calls finish, and sessions move to other workers. A second signal stops at once.");
-        let _ = drain.send(());
-        signals.next().await;
-    };
-    let ended = tokio::select! {
-        ended = working => ended.map(|()| exit::OK).map_err(Failure::from),
-        () = told_twice => Err(Failure { code: exit::CANCELLED, message: "stopped without draining".into() }),
-    };
+    let worker = worker.drain_time(Duration::from_secs(args.drain_seconds.into()));
+    let draining = "running calls finish, and sessions move to other workers";
+    let ended = signals.drain(draining, |stop| worker.run_until(stop)).await.map(|()| exit::OK);
     agent.close().await;
     ended
 }

@@ -1,38 +1,18 @@
-//! Self-contained HTML pages. They have no script and load nothing, and all outside text passes through [`Text`].
+//! Pages that stand alone, as files.
 
 pub mod report;
-pub mod session;
-pub mod timeline;
 
 mod plot;
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use hame::History;
+use hame::serve::pages;
 use tempfile::NamedTempFile;
 
 use crate::exit::Failure;
-use crate::terminal::visible::visible;
-
-const STYLE: &str = include_str!("style.css");
-/// Even a mistake in escaping could then run nothing and fetch nothing.
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
-
-/// Shows as the text that it is, in an element or in a quoted attribute.
-pub struct Text<'a>(pub &'a str);
-
-impl Display for Text<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = visible(&self.0.replace("\r\n", "\n"));
-        let mut rest = shown.as_str();
-        while let Some(at) = rest.find(['&', '<', '>', '"', '\'']) {
-            write!(f, "{}&#{};", &rest[..at], rest.as_bytes()[at])?;
-            rest = &rest[at + 1..];
-        }
-        f.write_str(rest)
-    }
-}
 
 /// A page on its way to a file, which it replaces only once it is whole.
 pub struct Page {
@@ -52,22 +32,17 @@ impl Page {
         Ok(Self { path: path.into(), file: BufWriter::new(file.map_err(|why| unwritable(&why.kind()))?) })
     }
 
-    fn begin(&mut self, title: &str) -> Result<(), Failure> {
-        self.add(format_args!(
-            "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">\
-             <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\
-             <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
-             <title>{}</title><style>{STYLE}</style><main>",
-            Text(title)
-        ))
+    /// Makes it the page of a session.
+    pub fn write_session(mut self, history: &History) -> Result<(), Failure> {
+        self.add(pages::session(history))?;
+        self.finish()
     }
 
     fn add(&mut self, markup: impl Display) -> Result<(), Failure> {
         writeln!(self.file, "{markup}").map_err(|why| failure(&self.path, why))
     }
 
-    fn finish(mut self) -> Result<(), Failure> {
-        self.add("</main></html>")?;
+    fn finish(self) -> Result<(), Failure> {
         let file = self.file.into_inner().map_err(|why| failure(&self.path, why))?;
         file.persist(&self.path).map(drop).map_err(|why| failure(&self.path, why))
     }
@@ -75,14 +50,4 @@ impl Page {
 
 fn failure(path: &Path, why: impl Display) -> Failure {
     Failure::failed(format!("cannot write {}: {why}", path.display()))
-}
-
-/// A row of figures, each under its label.
-fn tiles<'a>(figures: impl IntoIterator<Item = (&'a str, String)>) -> String {
-    let tile = |(label, figure): (&str, String)| format!("<div><dt>{label}</dt><dd>{}</dd></div>", Text(&figure));
-    format!("<dl class=\"tiles\">{}</dl>", figures.into_iter().map(tile).collect::<String>())
-}
-
-fn badge(kind: &str, label: &str) -> String {
-    format!("<span class=\"badge {}\">{}</span>", Text(kind), Text(label))
 }

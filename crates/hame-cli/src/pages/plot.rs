@@ -1,6 +1,8 @@
 //! The plot of each variant's pass rate against its cost.
 
-use super::Text;
+use hame::serve::pages::Text;
+use maud::{Markup, PreEscaped, html};
+
 use crate::eval::summary::VariantRow;
 use crate::figures::{dollars, percent};
 use crate::terminal::visible::one_line;
@@ -11,7 +13,7 @@ const WIDTH: f64 = 620.0;
 const HEIGHT: f64 = 220.0;
 const LINE_HEIGHT: f64 = 15.0;
 
-pub fn render(variants: &[VariantRow]) -> String {
+pub fn render(variants: &[VariantRow]) -> Markup {
     let judged: Vec<&VariantRow> = variants.iter().filter(|row| row.runs > 0).collect();
     let priced = judged.iter().all(|row| row.cost_usd.is_some_and(|cost| cost > 0.0));
     let cost = |row: &VariantRow| row.per_run(row.cost_usd.filter(|_| priced).unwrap_or(row.tokens as f64));
@@ -50,11 +52,11 @@ pub fn render(variants: &[VariantRow]) -> String {
         marks += &label("name", "start", across + 11.0, line, &one_line(&row.name, 24));
     }
     let description = "Each variant's pass rate, with its 95% interval, against its cost per run";
-    format!("<svg class=\"plot\" viewBox=\"0 0 760 290\" role=\"img\" aria-label=\"{description}\">{marks}</svg>")
+    html! { svg.plot viewBox="0 0 760 290" role="img" aria-label=(description) { (PreEscaped(marks)) } }
 }
 
 fn label(class: &str, anchor: &str, x: f64, y: f64, text: &str) -> String {
-    format!("<text class=\"{class}\" text-anchor=\"{anchor}\" x=\"{x:.1}\" y=\"{y:.1}\">{}</text>", Text(text))
+    html! { text class=(class) text-anchor=(anchor) x=(format!("{x:.1}")) y=(format!("{y:.1}")) { (Text(text)) } }.0
 }
 
 /// The least of 1, 2, 5, 10, 20 and so on, at any scale, that is not below `least`.

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 
-use hame_core::count;
+use hame::serve::pages::{self, Text, badge, tiles};
+use hame::words::count;
+use maud::{Markup, PreEscaped, html};
 
-use super::{Page, Text, badge, plot, tiles};
+use super::{Page, plot};
 use crate::eval::journal::Journal;
 use crate::eval::suite::Suite;
 use crate::eval::summary::{Summary, ToolRow, VariantRow};
@@ -23,78 +25,84 @@ pub fn write(
     let name = suite.path.file_name().unwrap_or_default().to_string_lossy();
     let sizes = [(suite.variants.len(), "variant"), (suite.tasks.len(), "task"), (suite.repeats, "repeat")];
     let sizes = sizes.map(|(number, noun)| count(number, noun)).join(" × ");
-    page.begin(&format!("hame eval {name}"))?;
-    page.add(format_args!("<div class=\"overview\"><h1>Eval of {}</h1><p class=\"meta\">{sizes}</p>", Text(&name)))?;
-    page.add(table("figures", VariantRow::HEADINGS, summary.variants.iter().map(VariantRow::cells)))?;
-    summary
-        .comparisons
-        .iter()
-        .try_for_each(|it| page.add(format_args!("<p class=\"verdict\">{}</p>", Text(&it.text))))?;
-    page.add(format_args!("<h2>Quality against cost</h2>{}", plot::render(&summary.variants)))?;
-    page.add(format_args!(
-        "<h2 id=\"tasks\">Tasks</h2><p class=\"meta\">Each mark opens its run.</p>{}",
-        grid(suite, runs)
-    ))?;
-    if !summary.tools.is_empty() {
-        page.add("<h2>Tools</h2><p class=\"meta\">The tool whose contract most needs repair comes first.</p>")?;
-        page.add(table("figures tools", ToolRow::HEADINGS, summary.tools.iter().map(|row| row.cells(usize::MAX))))?;
-    }
-    page.add("</div>")?;
+    page.add(pages::start(&format!("hame eval {name}")))?;
+    let overview = html! {
+        div.overview {
+            h1 { "Eval of " (Text(&name)) }
+            p.meta { (sizes) }
+            (table("figures", VariantRow::HEADINGS, summary.variants.iter().map(VariantRow::cells)))
+            @for comparison in &summary.comparisons { p.verdict { (Text(&comparison.text)) } }
+            h2 { "Quality against cost" }
+            (plot::render(&summary.variants))
+            h2 #tasks { "Tasks" }
+            p.meta { "Each mark opens its run." }
+            (grid(suite, runs))
+            @if !summary.tools.is_empty() {
+                h2 { "Tools" }
+                p.meta { "The tool whose contract most needs repair comes first." }
+                (table("figures tools", ToolRow::HEADINGS, summary.tools.iter().map(|row| row.cells(usize::MAX))))
+            }
+        }
+    };
+    page.add(overview.0)?;
     for (place, (key, trial)) in runs.iter().enumerate() {
-        page.add(run(place, trial, &journal.transcript(key)?))?;
+        page.add(run(place, trial, &journal.transcript(key)?).0)?;
     }
+    page.add(pages::END)?;
     page.finish()
 }
 
-fn table<const N: usize>(class: &str, headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let cells = |cells: [String; N]| cells.map(|cell| format!("<td>{}</td>", Text(&cell))).concat();
-    framed(class, headings, rows.map(cells))
+fn table<const N: usize>(class: &str, headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Markup {
+    framed(class, headings, html! { @for row in rows { tr { @for cell in &row { td { (Text(cell)) } } } } })
 }
 
-/// `rows` are markup.
-fn framed<'a>(class: &str, headings: impl IntoIterator<Item = &'a str>, rows: impl Iterator<Item = String>) -> String {
-    let headings: String = headings.into_iter().map(|heading| format!("<th>{}</th>", Text(heading))).collect();
-    let rows: String = rows.map(|row| format!("<tr>{row}</tr>\n")).collect();
-    format!("<div class=\"scroll\"><table class=\"{class}\"><tr>{headings}</tr>\n{rows}</table></div>")
+fn framed<'a>(class: &str, headings: impl IntoIterator<Item = &'a str>, rows: Markup) -> Markup {
+    html! { div.scroll { table class=(class) { tr { @for heading in headings { th { (Text(heading)) } } } (rows) } } }
 }
 
-fn grid(suite: &Suite, runs: &[(String, Trial)]) -> String {
-    let mut cells: HashMap<(&str, &str), String> = HashMap::new();
+fn grid(suite: &Suite, runs: &[(String, Trial)]) -> Markup {
+    let mut cells: HashMap<(&str, &str), Vec<Markup>> = HashMap::new();
     for (place, (_, trial)) in runs.iter().enumerate() {
-        let (outcome, repeat) = (trial.outcome.name(), trial.repeat);
+        let outcome = trial.outcome.name();
         let mark = match trial.outcome {
             Outcome::Passed => '✓',
             Outcome::Failed => '✗',
             Outcome::Outage | Outcome::Broken => '?',
         };
-        let link =
-            format!("<a class=\"mark {outcome}\" href=\"#run-{place}\" title=\"Run {repeat}: {outcome}\">{mark}</a>");
-        *cells.entry((&trial.task, &trial.variant)).or_default() += &link;
+        let link = html! { a.mark.(outcome) href={ "#run-" (place) } title={ "Run " (trial.repeat) ": " (outcome) } { (mark) } };
+        cells.entry((&trial.task, &trial.variant)).or_default().push(link);
     }
     let variants = || suite.variants.iter().map(|variant| variant.name.as_str());
-    let row = |task: &str| {
-        let marks =
-            variants().map(|variant| format!("<td>{}</td>", cells.get(&(task, variant)).map_or("", String::as_str)));
-        format!("<td>{}</td>{}", Text(task), marks.collect::<String>())
+    let rows = html! {
+        @for task in &suite.tasks {
+            tr {
+                td { (Text(&task.name)) }
+                @for variant in variants() {
+                    td { @for link in cells.get(&(task.name.as_str(), variant)).into_iter().flatten() { (link) } }
+                }
+            }
+        }
     };
-    framed("grid", ["task"].into_iter().chain(variants()), suite.tasks.iter().map(|task| row(&task.name)))
+    framed("grid", ["task"].into_iter().chain(variants()), rows)
 }
 
-fn run(place: usize, trial: &Trial, transcript: &str) -> String {
-    let Trial { variant, task, repeat, status, detail, seconds, steps, tokens, cost_usd, .. } = trial;
-    let figures = [
+/// `transcript` is markup.
+fn run(place: usize, trial: &Trial, transcript: &str) -> Markup {
+    let Trial { variant, task, repeat, status, detail, seconds, steps, tokens, cost_usd, outcome, .. } = trial;
+    let mut figures = vec![
         ("turn", status.clone()),
         ("steps", steps.to_string()),
         ("tokens", tokens.to_string()),
         ("time", took(*seconds)),
     ];
-    format!(
-        "<section class=\"run\" id=\"run-{place}\"><a href=\"#tasks\">← All runs</a><h1>{} on {}, run {repeat} {}</h1>{}\
-         {transcript}<aside><h2>The check</h2><pre class=\"output\">\n{}</pre></aside></section>",
-        Text(variant),
-        Text(task),
-        badge(trial.outcome.name(), trial.outcome.name()),
-        tiles(figures.into_iter().chain(cost_usd.map(|cost| ("cost", dollars(cost))))),
-        Text(detail)
-    )
+    figures.extend(cost_usd.map(|cost| ("cost", dollars(cost))));
+    html! {
+        section.run id={ "run-" (place) } {
+            a href="#tasks" { "← All runs" }
+            h1 { (Text(variant)) " on " (Text(task)) ", run " (repeat) " " (badge(outcome.name(), outcome.name())) }
+            (tiles(&figures))
+            (PreEscaped(transcript))
+            aside { h2 { "The check" } pre.output { "\n" (Text(detail)) } }
+        }
+    }
 }

@@ -1,21 +1,9 @@
 //! Shows a call to a person: in a line for progress, and in full for approval.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::diff::patch_line;
 use super::line::Line;
-use super::visible::one_line;
-
-/// The tool and its main argument, in at most `width` characters.
-pub fn summary(tool: &str, arguments: &Value, width: usize) -> String {
-    let main = ["command", "pattern", "path", "task", "query", "name"].iter().find_map(|key| arguments[key].as_str());
-    let line = match main {
-        Some(main) => format!("{tool} {}", main.chars().take(width).collect::<String>()),
-        None if arguments.as_object().is_some_and(Map::is_empty) => tool.to_owned(),
-        None => format!("{tool} {arguments}"),
-    };
-    one_line(&line, width)
-}
 
 /// [`in_lines`] as one text.
 pub fn in_full(tool: &str, arguments: &Value, diff: Option<&str>) -> String {

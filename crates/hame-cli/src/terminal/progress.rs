@@ -5,15 +5,14 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anstyle::Style;
+use hame::words::{call_summary as summary, took};
 use hame::{CallStatus, Event, PlanStep, RunResult, Status, StepStatus};
 
-use super::call::summary;
 use super::diff::Diff;
 use super::line::Line;
 use super::markdown::Markdown;
 use super::screen::{Cursor, Screen};
 use super::streams::{self, BOLD, CYAN, DIM, GREEN, PLAIN, RED, YELLOW};
-use crate::figures::took;
 
 /// How often [`Progress::tick`] is to be called during a turn.
 pub const TICK: Duration = Duration::from_millis(50);

@@ -26,7 +26,9 @@ impl Browser {
         let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
             --disable-component-update --disable-sync --no-proxy-server --remote-debugging-pipe";
         let mut command = Command::new("sh");
-        command.args(["-c", line, "sh", "--host-resolver-rules=MAP * ~NOTFOUND"]).args(flags.split_whitespace());
+        command
+            .args(["-c", line, "sh", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"])
+            .args(flags.split_whitespace());
         command.arg(format!("--user-data-dir={}", profile.display())).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
         let replies = BufReader::new(process.stdout.take().unwrap());
@@ -58,8 +60,28 @@ impl Browser {
     }
 
     pub fn open(&mut self, file: &Path) {
-        self.call("Page.navigate", json!({"url": format!("file://{}", file.display())}));
+        self.go_to(&format!("file://{}", file.display()));
         self.wait_for("location.protocol == 'file:' && document.readyState == 'complete'");
+    }
+
+    pub fn go_to(&mut self, url: &str) {
+        self.call("Page.navigate", json!({"url": url}));
+    }
+
+    pub fn resize(&mut self, width: u32, height: u32) {
+        let metrics = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": true});
+        self.call("Emulation.setDeviceMetricsOverride", metrics);
+    }
+
+    pub fn type_in(&mut self, selector: &str, text: &str) {
+        self.eval(&format!("document.querySelector({selector:?}).focus()"));
+        self.call("Input.insertText", json!({"text": text}));
+    }
+
+    pub fn press_enter(&mut self, with_control: bool) {
+        let (modifiers, text) = if with_control { (2, "") } else { (0, "\r") };
+        let key = json!({"type": "keyDown", "key": "Enter", "windowsVirtualKeyCode": 13, "modifiers": modifiers, "text": text});
+        self.call("Input.dispatchKeyEvent", key);
     }
 
     pub fn prefer(&mut self, scheme: &str) {

@@ -10,6 +10,7 @@ mod eval;
 mod exec;
 mod pty;
 mod release_agent;
+mod serve;
 mod sessions;
 mod studio;
 mod terminal;

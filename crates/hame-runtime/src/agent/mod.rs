@@ -194,6 +194,11 @@ impl Agent {
         self.assembly()?.check_keys()
     }
 
+    /// Where its sessions are kept.
+    pub fn session_store(&self) -> &Store {
+        &self.definition.store
+    }
+
     /// Runs one turn in a new session. Unless the agent was given a store, that session is kept only if it waits
     /// for an approval.
     pub fn run(&self, prompt: impl Into<Prompt>) -> Run {

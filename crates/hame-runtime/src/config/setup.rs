@@ -276,6 +276,17 @@ impl Setup {
         &self.notices
     }
 
+    /// Whether `session` works by this config and in this workspace, with no option that would be lost by going on here.
+    pub fn fits(&self, session: &SessionInfo) -> bool {
+        let Ok(Some(theirs)) = Origin::of(session) else { return false };
+        let is_open = !matches!(session.status, Status::New | Status::Completed);
+        let has_options = theirs.read_only || !theirs.hosts.is_empty();
+        (&theirs.config, &theirs.workspace) == (&self.origin.config, &self.origin.workspace)
+            && (!is_open
+                || !has_options
+                || (theirs.read_only, theirs.hosts) == (self.origin.read_only, self.origin.hosts.clone()))
+    }
+
     /// Has the session remember this config and these options, so that it can go on from any folder.
     pub fn bind(&self, mut session: SessionBuilder) -> Result<SessionBuilder> {
         let origin = serde_json::to_value(&self.origin)

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 use std::task::Poll;
 
 use futures_util::task::AtomicWaker;
@@ -23,6 +24,8 @@ pub enum Control {
 pub struct Controls {
     queue: Mutex<Queue>,
     waker: AtomicWaker,
+    /// Whether the run was left to itself, so that its readers come after it has begun.
+    pub(super) expects_readers: AtomicBool,
 }
 
 #[derive(Default)]

@@ -60,6 +60,9 @@ pub struct RecordedCall {
     pub output: String,
     /// How many bytes of that the model saw.
     pub shown_bytes: usize,
+    /// That of the command, if the call ran one to its end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
     /// Its images.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Image>,
@@ -168,6 +171,7 @@ async fn complete(records: &Records, call: &mut RecordedCall, entry: &Entry, at_
         (Some(result.status), records.uncut(entry).await?, result.output.len());
     (call.images, call.invalid, call.seconds, call.at) =
         (result.images.clone(), record.invalid, entry.seconds(), entry.at);
+    call.exit_code = record.exit_code;
     call.verdict = record.judgement.map(|judgement| judgement.verdict);
     call.arguments = record.arguments.unwrap_or(call.arguments.take());
     if let Some(note) = record.decision {

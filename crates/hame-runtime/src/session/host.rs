@@ -19,7 +19,7 @@ pub use crate::executor::{Executor, ExecutorSetup, event_of, result_of};
 pub use crate::records::Records;
 pub use crate::tools::context::Deps;
 pub use crate::workspace::snapshots::SnapshotReader;
-use crate::{Agent, Decision, Error, Event, Result, RunResult, Session, Status};
+use crate::{Agent, Decision, Error, ErrorKind, Event, Result, RunResult, Session, Status};
 
 /// Takes commands for sessions, and gives their events. All else about a session is written once, above it.
 #[async_trait]
@@ -75,8 +75,13 @@ pub enum Change {
 
 /// What sets a turn going. A prompt is checked and redacted already.
 pub enum Start {
-    /// With the span of whoever gave it.
-    Prompt(Prompt, Option<TraceParent>),
+    Prompt {
+        prompt: Prompt,
+        /// The span of whoever gave it.
+        trace_parent: Option<TraceParent>,
+        /// What stands for its key, if it has one.
+        order: Option<u64>,
+    },
     Resume,
     Decide(Option<String>, Decision),
 }
@@ -147,6 +152,14 @@ pub async fn decision_input(
 /// Withdraws the calls that wait, and says whether there were any.
 pub async fn cancel_waiting(session: &Session) -> Result<bool> {
     session.cancel_waiting().await
+}
+
+/// Refuses a prompt whose key has been taken.
+pub fn check_order(head: &Head, order: Option<u64>) -> Result<()> {
+    if order.is_some_and(|order| head.state.journal.prompts.contains(&order)) {
+        return Err(Error::new(ErrorKind::Refused, format!("session {} has had a prompt with this key", head.id)));
+    }
+    Ok(())
 }
 
 /// The error for an input that the machine refused.

@@ -133,11 +133,25 @@ impl Session {
     /// Runs one turn. It is refused while another runs or a call waits. After a crash or a cancel, the calls that were
     /// open are closed as interrupted.
     pub fn run(&self, prompt: impl Into<Prompt>) -> Run {
+        self.prompted(prompt.into(), None)
+    }
+
+    /// The same, unless one of its last 16 prompts had this `key`, which makes it safe to send a prompt again.
+    pub fn run_once(&self, key: &str, prompt: impl Into<Prompt>) -> Run {
+        self.prompted(prompt.into(), Some(order_of(key)))
+    }
+
+    /// Whether [`run_once`](Self::run_once) would refuse this key.
+    pub async fn has_run(&self, key: &str) -> Result<bool> {
+        Ok(self.head().await?.state.journal.prompts.contains(&order_of(key)))
+    }
+
+    fn prompted(&self, prompt: Prompt, order: Option<u64>) -> Run {
         let trace_parent = cfg_select! {
             feature = "traces" => crate::telemetry::current_trace(),
             _ => None,
         };
-        Run::new(self, self.checked(prompt.into()).map(|prompt| Start::Prompt(prompt, trace_parent)))
+        Run::new(self, self.checked(prompt).map(|prompt| Start::Prompt { prompt, trace_parent, order }))
     }
 
     /// Begins a turn that goes on by itself. See [`Run::start`], which does the same for a resume or a decision.
@@ -317,6 +331,10 @@ impl Session {
         }
         Ok(())
     }
+}
+
+fn order_of(key: &str) -> u64 {
+    blake3::hash(key.as_bytes()).as_bytes().first_chunk().map_or(0, |start| u64::from_le_bytes(*start))
 }
 
 impl Handle {

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
-use futures_util::Stream;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, Stream};
 use tokio::sync::oneshot;
 
 use super::controls::Controls;
@@ -74,6 +74,7 @@ impl Run {
     /// Lets the turn go on by itself, on a task of its own. This returns once its start is stored, or with the reason
     /// why it could not start. The reader that it gives may be dropped.
     pub async fn start(mut self) -> Result<EventStream> {
+        self.expect_readers();
         let under_way = self.under_way.as_mut().and_then(|it| Some((it.session.clone(), it.begun.take()?)));
         let (session, begun) = under_way.ok_or_else(|| Error::config("this run has begun already"))?;
         session.0.is_kept.store(true, Ordering::Relaxed);
@@ -85,23 +86,27 @@ impl Run {
         Ok(session.events(None))
     }
 
-    /// Advances the turn until its start is stored, or gives the reason why it could not start. Events up to then are
-    /// not kept.
-    pub async fn begin(&mut self) -> Result<()> {
+    /// Advances the turn until its start is stored, for a caller that drives it while others read its events. Gives the
+    /// position after which these begin, or `None` if there was nothing to go on with.
+    pub async fn begin(&mut self) -> Result<Option<u64>> {
+        self.expect_readers();
+        let begun = self.under_way.as_mut().and_then(|under_way| under_way.begun.take());
+        let mut begun = begun.ok_or_else(|| Error::config("this run has begun already"))?.fuse();
         std::future::poll_fn(|context| {
             self.drive(context);
-            let Some(under_way) = &mut self.under_way else {
-                return Poll::Ready(self.outcome.clone().transpose().map(drop));
-            };
-            match under_way.begun.as_mut().map(|begun| Pin::new(begun).poll(context)) {
-                Some(Poll::Pending) => Poll::Pending,
-                _ => {
-                    under_way.begun = None;
-                    Poll::Ready(Ok(()))
-                }
+            match (begun.poll_unpin(context), &self.outcome) {
+                (Poll::Ready(Ok(position)), _) => Poll::Ready(Ok(Some(position))),
+                (_, Some(outcome)) => Poll::Ready(outcome.clone().map(|_| None)),
+                _ => Poll::Pending,
             }
         })
         .await
+    }
+
+    fn expect_readers(&self) {
+        if let Some(under_way) = &self.under_way {
+            under_way.controls.expects_readers.store(true, Ordering::Relaxed);
+        }
     }
 
     fn drive(&mut self, context: &mut Context<'_>) {

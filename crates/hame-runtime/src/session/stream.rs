@@ -15,6 +15,7 @@ use crate::{Event, Result};
 /// Any number of readers can follow one turn, from any process. A slow one holds nothing up and misses no stored
 /// event, and dropping one does nothing to the turn. Text, reasoning and progress are not stored: they reach readers of a
 /// durable turn, and those that share a [`Store`] value with a local one, from the moment that they begin to read.
+/// Of a turn that was [started](crate::Session::start), they also get the reply that is being written from its beginning.
 ///
 /// ```no_run
 /// # async fn example(session: hame_runtime::Session) -> hame_runtime::Result<()> {

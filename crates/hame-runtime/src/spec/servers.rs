@@ -38,6 +38,10 @@ pub struct McpSpec {
     pub(crate) settings: ServerSettings,
     #[serde(skip)]
     pub(crate) host_folder: Option<PathBuf>,
+    /// Variables that the program gives a command on the host.
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "mcp"), allow(dead_code))]
+    pub(crate) env_values: BTreeMap<String, String>,
 }
 
 #[cfg_attr(not(feature = "mcp"), allow(dead_code))]

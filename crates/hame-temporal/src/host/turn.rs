@@ -101,7 +101,7 @@ impl Client<'_> {
         let (records, machine) = (&self.writer.records, &self.view.head.state.machine);
         // The worker that takes the turn up puts its own plan in the place of this one.
         let plan = machine.plan().clone();
-        let mut title = None;
+        let (mut title, mut id) = (None, unique());
         let input = match start {
             Start::Resume if self.view.head.state.is_under_way() => return Ok(Handed::Taken(None)),
             Start::Resume if matches!(machine.stop(), Some(Stop::Completed { .. } | Stop::Waiting)) => {
@@ -114,7 +114,9 @@ impl Client<'_> {
             Start::Decide(call, decision) => {
                 host::decision_input(self.session, decision, call.as_deref(), records, machine).await?
             }
-            Start::Prompt(prompt, trace_parent) => {
+            Start::Prompt { prompt, trace_parent, order } => {
+                host::check_order(&self.view.head, order)?;
+                id = order.unwrap_or(id);
                 let plan = hame_core::machine::Plan { trace_parent, ..plan };
                 title = self.view.head.header.title.is_empty().then(|| host::title_of(&prompt));
                 Input::Prompt { prompt: records.put_prompt(&prompt), plan }
@@ -125,7 +127,7 @@ impl Client<'_> {
             self.writer.change_head(|head| head.header.title.clone_from(&title)).await?;
         }
 
-        let (order, controls) = (Order { id: unique(), input }, self.controls);
+        let (order, controls) = (Order { id, input }, self.controls);
         tokio::select! {
             biased;
             () = controls.cancelled() => {}

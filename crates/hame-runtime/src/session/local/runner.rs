@@ -18,7 +18,7 @@ use crate::event::Events;
 use crate::executor::{Executor, event_of, pending_calls, result_of};
 use crate::session::claim::{Claim, CommitOptions};
 use crate::session::controls::Control;
-use crate::session::host::{Begun, Change, Start, Turn, log_stop, title_of};
+use crate::session::host::{Begun, Change, Start, Turn, check_order, log_stop, title_of};
 use crate::{Decision, Error, Event, Result, RunResult, Session};
 
 /// While a call may be changing files, the store is told this often that the run is alive.
@@ -40,6 +40,8 @@ struct Runner {
     acting: Option<Ticket>,
     /// The command from another process that the next commit carries out.
     taken: Option<u64>,
+    /// What the next input is known by.
+    order: Option<u64>,
 }
 
 pub(super) async fn run(host: Arc<LocalHost>, turn: Turn) -> Result<RunResult> {
@@ -53,7 +55,8 @@ pub(super) async fn run(host: Arc<LocalHost>, turn: Turn) -> Result<RunResult> {
     // Boxed, since a future keeps room for each place that a value has been moved to, and thousands may be waiting.
     let mut runner = {
         let claim = Claim::take(Arc::clone(&host) as _, session.id(), Change::State).await?;
-        if let Start::Prompt(..) = start {
+        if let Start::Prompt { order, .. } = start {
+            check_order(claim.head(), order)?;
             agent.check_sandbox(session.0.folder(claim.head()).as_deref())?;
         }
         let executor = session.0.executor(claim.head())?;
@@ -71,6 +74,7 @@ pub(super) async fn run(host: Arc<LocalHost>, turn: Turn) -> Result<RunResult> {
             registration,
             acting: None,
             taken: None,
+            order: None,
         })
     };
     Box::pin(runner.start(start, begun)).await?;
@@ -105,8 +109,8 @@ impl Runner {
                 }
                 input
             }
-            Start::Prompt(prompt, trace_parent) => {
-                let plan = hame_core::machine::Plan { trace_parent, ..plan };
+            Start::Prompt { prompt, trace_parent, order } => {
+                let plan = Plan { trace_parent, ..plan };
                 if crashed {
                     self.feed(Input::Cancel).await?;
                     self.finish_work().await?;
@@ -115,6 +119,7 @@ impl Runner {
                 if self.claim.head().header.title.is_empty() {
                     self.claim.header().title = title_of(&prompt);
                 }
+                self.order = order;
                 Input::Prompt { prompt: self.executor.records().put_prompt(&prompt), plan }
             }
         };
@@ -296,8 +301,9 @@ impl Runner {
         let now = now_millis();
         let was_running = self.machine().is_running();
         self.acting.take_if(|acting| matches!(input, Input::Done { ticket, .. } if ticket == *acting));
+        let order = self.order.take();
         let effects =
-            self.claim.state().step(now, input, None).map_err(|why| Error::refused(self.session.id(), why))?;
+            self.claim.state().step(now, input, order).map_err(|why| Error::refused(self.session.id(), why))?;
         if was_running && !self.machine().is_running() {
             self.executor.stopped(self.machine());
         }
@@ -365,7 +371,7 @@ impl Runner {
     }
 
     fn is_watched(&self) -> bool {
-        self.events.is_wanted() || self.registration.turn.has_readers()
+        self.events.is_wanted() || self.registration.turn.wants_events()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The turns that run through one store in this process, and how other handles and processes reach them.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -17,7 +18,10 @@ pub(super) const POLL: Duration = Duration::from_millis(100);
 /// How long another process has to take a command.
 const ANSWER_TIME: Duration = Duration::from_secs(15);
 /// A reader that falls this far behind goes on from the store, and misses what is live only.
-const READER_BACKLOG: usize = 1024;
+const READER_BACKLOG: usize = 128;
+
+/// An event with the position of the latest stored one.
+type Placed = (u64, Event);
 
 pub(super) struct Running {
     store: Arc<dyn Claims>,
@@ -32,8 +36,10 @@ pub(super) struct RunningTurn {
     pub controls: Arc<Controls>,
     /// What its work emits, before the runner has given it a position.
     pub emitted: Events,
-    /// Each event comes with the position of the latest stored one. Made for the first reader, since most turns have none.
-    readers: OnceLock<broadcast::Sender<(u64, Event)>>,
+    /// Made for the first reader, since most turns have none.
+    readers: OnceLock<broadcast::Sender<Placed>>,
+    /// The reply that is being written, for a reader that comes in its middle.
+    reply_so_far: Mutex<Vec<Placed>>,
 }
 
 /// Keeps a turn among those that are running.
@@ -49,7 +55,8 @@ impl Running {
     }
 
     pub fn register(self: &Arc<Self>, key: u64, controls: Arc<Controls>) -> Registration {
-        let turn = Arc::new(RunningTurn { controls, emitted: Events::recording(), readers: OnceLock::new() });
+        let (emitted, readers, reply_so_far) = (Events::recording(), OnceLock::new(), Mutex::default());
+        let turn = Arc::new(RunningTurn { controls, emitted, readers, reply_so_far });
         lock(&self.turns).insert(key, Arc::clone(&turn));
         let mut fetcher = lock(&self.fetcher);
         if self.is_shared && fetcher.as_ref().is_none_or(JoinHandle::is_finished) {
@@ -109,17 +116,39 @@ async fn fetch_commands(running: Weak<Running>) {
 }
 
 impl RunningTurn {
-    pub fn subscribe(&self) -> broadcast::Receiver<(u64, Event)> {
+    /// What there is of the reply that is being written, and all that follows it.
+    pub fn subscribe(&self) -> (Vec<Placed>, broadcast::Receiver<Placed>) {
         self.emitted.want_live(true);
-        self.readers.get_or_init(|| broadcast::Sender::new(READER_BACKLOG)).subscribe()
+        let so_far = lock(&self.reply_so_far);
+        (so_far.clone(), self.readers.get_or_init(|| broadcast::Sender::new(READER_BACKLOG)).subscribe())
     }
 
-    pub fn has_readers(&self) -> bool {
-        self.readers.get().is_some_and(|readers| readers.receiver_count() > 0)
+    pub fn wants_events(&self) -> bool {
+        self.expects_readers() || self.readers().is_some()
+    }
+
+    fn expects_readers(&self) -> bool {
+        self.controls.expects_readers.load(Ordering::Relaxed)
+    }
+
+    fn readers(&self) -> Option<&broadcast::Sender<Placed>> {
+        self.readers.get().filter(|readers| readers.receiver_count() > 0)
     }
 
     pub fn tell_readers(&self, position: u64, event: &Event) {
-        if let Some(readers) = self.readers.get().filter(|_| self.has_readers()) {
+        let mut so_far = lock(&self.reply_so_far);
+        match (so_far.last_mut(), event) {
+            (_, Event::Progress { .. }) => {}
+            _ if !event.is_live_only() || !self.expects_readers() => so_far.clear(),
+            (Some((_, Event::Text { text, subagent })), Event::Text { text: more, subagent: writer })
+            | (Some((_, Event::Reasoning { text, subagent })), Event::Reasoning { text: more, subagent: writer })
+                if subagent == writer =>
+            {
+                text.push_str(more);
+            }
+            _ => so_far.push((position, event.clone())),
+        }
+        if let Some(readers) = self.readers() {
             let _ = readers.send((position, event.clone()));
         }
     }

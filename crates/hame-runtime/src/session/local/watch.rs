@@ -14,6 +14,7 @@ use crate::{Event, Result};
 pub(super) async fn watch(host: &LocalHost, id: &str, after: Option<u64>, out: &Events) -> Result<()> {
     let first = host.head(id).await?;
     let mut cursor = Cursor::new(&first, Arc::new(Records::new(host.store().reader(), first.next)), after);
+    let mut is_first = true;
     let last = loop {
         // Before the head is read, so that nothing falls between the two.
         let live = host.running.find(first.key).map(|turn| turn.subscribe());
@@ -28,7 +29,13 @@ pub(super) async fn watch(host: &LocalHost, id: &str, after: Option<u64>, out: &
             break cursor.unstored_end(&head).await?;
         }
         match live {
-            Some(live) => follow(live, &mut cursor, out).await,
+            Some((so_far, live)) => {
+                let is_new = std::mem::take(&mut is_first);
+                for (_, event) in so_far.into_iter().filter(|(position, _)| is_new && *position == cursor.position) {
+                    out.send(event).await;
+                }
+                follow(live, &mut cursor, out).await;
+            }
             None => tokio::time::sleep(POLL).await,
         }
     };

@@ -24,6 +24,8 @@ use crate::tools::source::{Offer, ToolSource};
 use crate::tools::tool::Demands;
 use crate::{Agent, Context, Harness, Result, lock};
 
+pub use hame_mcp::looks_secret;
+
 /// With more tools than this, they are offered only once `find_tools` has found them.
 const MOST_OFFERED: usize = 30;
 

@@ -232,8 +232,10 @@ async fn launcher(local: &LocalMcp, context: &Context) -> Result<(Key, Transport
                 || NETWORK_VARIABLES.iter().any(|known| known.eq_ignore_ascii_case(name))
                 || local.spec.grants.env.iter().any(|named| named == name)
         };
-        let env: Vec<(OsString, _)> =
+        let mut env: HashMap<OsString, _> =
             std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed)).collect();
+        env.extend(local.spec.env_values.iter().map(|(name, value)| (name.into(), value.into())));
+        let env = Vec::from_iter(env);
         let folder = local.spec.folder();
         let launch =
             move || std::future::ready(adapt(hame_sandbox::host::spawn(command.clone(), &folder, env.clone()))).boxed();

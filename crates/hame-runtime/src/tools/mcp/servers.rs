@@ -128,6 +128,12 @@ impl LocalMcp {
         self
     }
 
+    /// Sets a variable for a server on the host. [`Agent::add_secret`](crate::Agent::add_secret) keeps its value hidden.
+    pub fn env_value(mut self, variable: impl Into<String>, value: impl Into<String>) -> Self {
+        self.spec.env_values.insert(variable.into(), value.into());
+        self
+    }
+
     /// Lets a sandboxed server reach these hosts.
     pub fn network(mut self, hosts: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.spec.grants.network.extend(hosts.into_iter().map(Into::into));

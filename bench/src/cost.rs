@@ -1,7 +1,7 @@
 //! What a process cost, as the kernel counted it.
 
 use std::fmt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -19,6 +19,11 @@ impl Cost {
         let start = Instant::now();
         let mut child = command.stdout(Stdio::piped()).spawn()?;
         let output = std::io::read_to_string(child.stdout.take().context("no pipe")?)?;
+        Ok((Self::at_end(child, start)?, output))
+    }
+
+    /// Waits for a process that began at `start`.
+    pub fn at_end(child: Child, start: Instant) -> Result<Self> {
         // SAFETY: `rusage` is all integers, for which zero is valid.
         let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
         // SAFETY: both pointers are to live locals, and nothing else waits for this child.
@@ -27,7 +32,7 @@ impl Cost {
         ensure!(waited > 0 && status == 0, "it failed, with the wait status {status}");
         let ms = |time: libc::timeval| time.tv_sec as f64 * 1000.0 + time.tv_usec as f64 / 1000.0;
         let (cpu_ms, peak_mb) = (ms(usage.ru_utime) + ms(usage.ru_stime), usage.ru_maxrss as f64 / 1024.0);
-        Ok((Self { wall_ms, cpu_ms, peak_mb }, output))
+        Ok(Self { wall_ms, cpu_ms, peak_mb })
     }
 
     pub fn median(costs: &[Self]) -> Self {
@@ -37,6 +42,11 @@ impl Cost {
             figures[figures.len() / 2]
         };
         Self { wall_ms: median(|c| c.wall_ms), cpu_ms: median(|c| c.cpu_ms), peak_mb: median(|c| c.peak_mb) }
+    }
+
+    /// Whether its CPU time and its memory are at most `factor` times another's.
+    pub fn is_within(&self, factor: f64, base: &Self) -> bool {
+        self.cpu_ms <= factor * base.cpu_ms && self.peak_mb <= factor * base.peak_mb
     }
 
     /// The three figures as multiples of another's.

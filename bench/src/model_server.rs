@@ -14,6 +14,7 @@ use tokio::net::{TcpSocket, TcpStream};
 const PADDING: &[u8] = &[b'x'; 1000];
 
 /// Prints its base URL, and serves until its standard input closes.
+#[allow(clippy::print_stdout, reason = "the benchmark reads it")]
 #[tokio::main(flavor = "current_thread")]
 pub async fn serve(delay: Duration) -> Result<()> {
     let socket = TcpSocket::new_v4()?;
