@@ -20,13 +20,15 @@ pub(crate) struct Change {
     pub edited: bool,
     /// What it was before the first span that changed it.
     pub original: Option<Node>,
+    /// What it was before and after each change that someone else made between two spans.
+    pub interruptions: Vec<[Option<Node>; 2]>,
     /// The end of the last span that changed it, with that span's place in their order.
     pub seen: (usize, Id),
 }
 
 impl Change {
     pub fn new(before: Option<Node>, after: Option<Node>, seen: (usize, Id)) -> Self {
-        Self { original: before.clone(), before, after, edited: false, seen }
+        Self { original: before.clone(), before, after, edited: false, interruptions: Vec::new(), seen }
     }
 }
 
@@ -110,6 +112,7 @@ impl Changes {
             return;
         };
         if !alike(change.after.as_ref(), from) {
+            change.interruptions.push([change.after.take(), from.cloned()]);
             change.before = from.cloned();
             change.edited = true;
         }
@@ -120,7 +123,7 @@ impl Changes {
     /// The files and links that git would show as changed, each with its first and its last version.
     pub fn visible(&self) -> impl Iterator<Item = (&Path, Option<&Node>, Option<&Node>)> {
         self.paths.iter().filter_map(|(path, change)| {
-            let old = change.original.as_ref().filter(|node| is_file(node));
+            let old = change.original.as_ref().filter(|node| is_file(node) && !is_in_no_copy(node));
             let new = change.after.as_ref().filter(|node| is_file(node));
             let is_shown = !is_in_git(path) && !alike(old, new) && !old.into_iter().chain(new).any(is_private);
             is_shown.then_some((path.as_path(), old, new))
@@ -212,6 +215,11 @@ fn is_file(node: &Node) -> bool {
         Node::Folder { .. } => false,
         Node::Skipped(reason, trace) => !trace.folder && *reason != Reason::Special,
     }
+}
+
+/// What a shared snapshot skips is missing from each copy that is made of it, though nobody has deleted it.
+fn is_in_no_copy(node: &Node) -> bool {
+    matches!(node, Node::Skipped(_, trace) if trace.inode == 0) && !is_private(node)
 }
 
 fn is_private(node: &Node) -> bool {

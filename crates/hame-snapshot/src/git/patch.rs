@@ -1,11 +1,12 @@
 //! Writes what changed as a patch that `git apply` takes, forwards or in reverse.
 
 use std::fmt::Write;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use similar::{Algorithm, DiffTag};
+use similar::{Algorithm, DiffOp, DiffTag};
 
 use crate::changes::{Changes, or_dot};
 use crate::tree::{Node, Reason};
@@ -49,13 +50,19 @@ pub fn patch(store: &dyn Store, spans: &[Span], holds_secret: impl Fn(&str) -> b
             leave_out(Reason::Oversized);
             continue;
         }
-        let (old, new) = match (version(store, old)?, version(store, new)?) {
+        let (mut old, new) = match (version(store, old)?, version(store, new)?) {
             (Ok(old), Ok(new)) => (old, new),
             (Err(reason), _) | (_, Err(reason)) => {
                 leave_out(reason);
                 continue;
             }
         };
+        for [from, to] in &changes.paths[path].interruptions {
+            let theirs = (version(store, from.as_ref())?, version(store, to.as_ref())?);
+            if let (Some(old), (Ok(Some(from)), Ok(Some(to)))) = (&mut old, theirs) {
+                old.bytes = with_their_change(&old.bytes, &from.bytes, to.bytes);
+            }
+        }
         let mut section = String::new();
         match (&old, &new) {
             (Some(before), Some(after)) if (before.mode == LINK_MODE) != (after.mode == LINK_MODE) => {
@@ -94,6 +101,53 @@ fn version(store: &dyn Store, node: Option<&Node>) -> Result<std::result::Result
         Some(Node::Skipped(reason, _)) => Err(*reason),
         Some(Node::Folder { .. }) | None => Ok(None),
     })
+}
+
+/// `start`, with the change that someone else later made from `from` to `to`, so that a patch from there holds none of
+/// their work. Where both touch the same lines, theirs count.
+fn with_their_change(start: &[u8], from: &[u8], to: Vec<u8>) -> Vec<u8> {
+    let (Some(start), Some(from), Some(their_text)) = (as_text(start), as_text(from), as_text(&to)) else { return to };
+    let (start, from, theirs) = (lines(start), lines(from), lines(their_text));
+    let mut edits = edits_between(&from, &theirs);
+    let mut ours = edits_between(&from, &start);
+    ours.retain(|(range, _)| {
+        let next = edits.get(edits.partition_point(|(other, _)| other.end <= range.start));
+        next.is_none_or(|(other, _)| other.start >= range.end)
+    });
+    edits.extend(ours);
+    edits.sort_by_key(|(range, _)| (range.start, range.end));
+    let mut merged = Vec::new();
+    let mut done = 0;
+    for (range, replacement) in edits {
+        merged.extend_from_slice(&from[done..range.start]);
+        merged.extend_from_slice(replacement);
+        done = range.end;
+    }
+    merged.extend_from_slice(&from[done..]);
+    merged.concat().into()
+}
+
+/// Each range of `old` that differs, in order, with the lines that `new` has in its place.
+fn edits_between<'a>(old: &[&str], new: &'a [&'a str]) -> Vec<(Range<usize>, &'a [&'a str])> {
+    let mut edits = Vec::new();
+    let (mut in_old, mut in_new) = (0, 0);
+    for step in steps_between(old, new) {
+        let (old_end, new_end) = (in_old + step.old_range().len(), in_new + step.new_range().len());
+        if step.tag() != DiffTag::Equal {
+            edits.push((in_old..old_end, &new[in_new..new_end]));
+        }
+        in_old = old_end;
+        in_new = new_end;
+    }
+    edits
+}
+
+fn steps_between(old: &[&str], new: &[&str]) -> Vec<DiffOp> {
+    similar::capture_diff_slices_deadline(Algorithm::Myers, old, new, Some(Instant::now() + DIFF_TIME))
+}
+
+fn lines(text: &str) -> Vec<&str> {
+    text.split_inclusive('\n').collect()
 }
 
 fn bytes_of(version: Option<&Version>) -> &[u8] {
@@ -139,9 +193,8 @@ fn write_section(out: &mut String, path: &Path, old: Option<&Version>, new: Opti
 
 /// The library's own writer is not used, since it ends a line at a lone carriage return and git does not.
 fn write_hunks(out: &mut String, before: &str, after: &str) {
-    let old: Vec<&str> = before.split_inclusive('\n').collect();
-    let new: Vec<&str> = after.split_inclusive('\n').collect();
-    let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + DIFF_TIME));
+    let (old, new) = (lines(before), lines(after));
+    let steps = steps_between(&old, &new);
     // Lines are counted here: the library's position on the side that a step does not touch is not always exact.
     let (mut old_lines_before, mut added) = (0, 0);
     for hunk in similar::group_diff_ops(steps, CONTEXT_LINES) {

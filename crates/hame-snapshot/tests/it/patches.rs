@@ -3,7 +3,7 @@
 use std::fs;
 
 use fastrand::Rng;
-use hame_snapshot::{Reason, Span, changed, patch};
+use hame_snapshot::{Options, Reason, Span, changed, patch, take, write_out};
 
 use crate::random::change;
 use crate::world::{World, names};
@@ -59,4 +59,27 @@ fn a_file_is_left_out_if_its_patch_would_show_a_secret() {
     let patch = patch(&world.store, &[span], |shown| shown.contains("hunter2")).unwrap();
     assert_eq!(names(patch.left_out.iter().map(|each| &each.path)), ["binary", "near"]);
     assert!(patch.left_out.iter().all(|each| each.reason == Reason::Secret) && patch.text.contains("+more"));
+}
+
+#[test]
+fn what_someone_else_wrote_between_two_spans_is_not_in_the_patch() {
+    let world = World::new("git init -q; seq 30 > file");
+    let edit = |script: &str| format!("sed '{script}' file > new; mv new file");
+    let first = world.span(&edit("s/^2$/two/; s/^20$/twenty/"));
+    world.sh(&edit("s/^10$/mine/; s/^twenty$/also mine/"));
+    let patch = patch(&world.store, &[first, world.span(&edit("/^28$/d"))], |_| false).unwrap();
+    fs::write(world.top.path().join("patch"), &patch.text).unwrap();
+    let expected = world.output("seq 30 | sed 's/^10$/mine/; s/^20$/also mine/'");
+    assert_eq!(world.output("git apply -R ../patch; cat file"), expected);
+}
+
+#[test]
+fn what_a_shared_snapshot_left_out_has_not_changed_in_its_copy() {
+    let world = World::new("echo a-long-secret > config; touch other");
+    let options = Options::new().secrets(["a-long-secret".to_owned()]);
+    let (before, copy) = (take(&world.store, &world.work, &options).unwrap(), world.top.path().join("copy"));
+    write_out(&world.store, before, &copy).unwrap();
+    world.sh("echo 1 > ../copy/other");
+    let span = (before, take(&world.store, &copy, &options).unwrap());
+    assert_eq!(names(&changed(&world.store, &[span]).unwrap()), ["other"]);
 }
