@@ -34,7 +34,7 @@ pub use hame_core::Status;
 pub use hooks::{Flow, Hook};
 pub use session::history::{History, HistoryItem, RecordedCall, RecordedDecision};
 pub use session::{
-    Decision, Difference, EventStream, Replay, Rewind, Run, Session, SessionBuilder, SessionFilter, SessionInfo,
+    Decision, Diff, Difference, EventStream, Replay, Rewind, Run, Session, SessionBuilder, SessionFilter, SessionInfo,
     SkippedFile, Store, host,
 };
 pub use spec::{CommandHook, CommandTool, HookEvent, Limits, ModelSpec, Price, Subagent};

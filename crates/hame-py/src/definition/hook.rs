@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hame::{
-    CommandHook, Context, Flow, Harness, Hook, Image, Message, Next, Output, Reply, ToolCall, Value, async_trait,
+    CommandHook, Context, Flow, Harness, Hook, HookEvent, Image, Message, Next, Output, Reply, ToolCall, Value,
+    async_trait,
 };
 use pyo3::prelude::*;
 
@@ -104,6 +105,10 @@ impl Hook for PythonHook {
 
     async fn post_agent_turn(&self, context: &Context, answer: &str) -> anyhow::Result<Flow<String>> {
         self.ask(context, "post_agent_turn", || (answer.to_owned(),), text).await
+    }
+
+    fn changes_files(&self, event: HookEvent) -> bool {
+        self.has(event.name())
     }
 
     fn timeout(&self) -> Option<Duration> {

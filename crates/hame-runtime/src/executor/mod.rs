@@ -23,6 +23,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hame_core::Ref;
+use hame_core::Risk;
 use hame_core::machine::{Fault, Outcome, Work};
 use hame_core::rules::{Permissions, Rules};
 use serde_json::Value;
@@ -38,7 +39,7 @@ use crate::hooks::guarded;
 use crate::records::{Entry, Records};
 use crate::tools::context::Deps;
 use crate::workspace::sandboxes;
-use crate::workspace::snapshots::Snapshots;
+use crate::workspace::snapshots::{Snapshots, Span, Tracker};
 use crate::{Agent, Context, Decision, Error, ErrorKind, Failure, FailureKind, PendingCall, Result, lock};
 use attempt::Attempts;
 use call_ids::CallIds;
@@ -60,7 +61,6 @@ pub struct ExecutorSetup {
 /// The live part of one session: its sandbox, its connections and its caches. All of it can be made again.
 pub struct Executor {
     scope: Arc<Scope>,
-    snapshots: Option<Arc<dyn Snapshots>>,
     /// By thread. Work takes its conversation out, so work that is dropped leaves nothing half changed.
     conversations: Mutex<HashMap<u64, Conversation>>,
     ids: Mutex<CallIds>,
@@ -80,6 +80,9 @@ impl Executor {
         let client_rules = client_rules.map_err(|error| Error::config(format!("the client's rules: {error}")))?;
         let (sandboxes, toolbox, conversations, ids, instructions) = Default::default();
         let scope = Scope {
+            #[cfg(feature = "sandbox")]
+            seen_files: Default::default(),
+            tracker: Tracker::new(snapshots),
             agent,
             session,
             context,
@@ -94,7 +97,6 @@ impl Executor {
         };
         Ok(Self {
             scope: Arc::new(scope),
-            snapshots,
             conversations,
             ids,
             instructions,
@@ -130,6 +132,9 @@ impl Executor {
     /// For a driver to call each time a turn stops.
     #[cfg_attr(not(feature = "traces"), allow(unused_variables))]
     pub fn stopped(&self, machine: &hame_core::machine::Machine) {
+        if let Some(snapshots) = &self.scope.tracker.snapshots {
+            snapshots.turn_stopped();
+        }
         #[cfg(feature = "traces")]
         spans::end_turn(&self.scope, machine);
     }
@@ -155,7 +160,10 @@ impl Executor {
                 if snapshot { self.snapshot(&context(&None)).await } else { Ok(Outcome::Ready { snapshot: None }) }
             }
             Work::Snapshot => self.snapshot(&context(&None)).await,
-            Work::Call(work) => Box::pin(gate::pass(context(&work.thread.agent), work)).await,
+            Work::Call(work) => {
+                let _writing = (work.risk > Risk::Read).then(|| self.scope.tracker.writing());
+                Box::pin(gate::pass(context(&work.thread.agent), work)).await
+            }
             Work::Conclude { thread, call, task, answer, child } => {
                 let inner = Box::pin(self.conversation(&child)).await?;
                 let concluding = gate::Concluding { call, task, answer, child, inner_ids: inner.call_ids().collect() };
@@ -181,11 +189,14 @@ impl Executor {
     }
 
     async fn snapshot(&self, context: &Context) -> Result<Outcome> {
-        let snapshot = match (&self.snapshots, self.scope.folder()) {
-            (Some(snapshots), Some(folder)) => snapshots.take(context, folder).await?,
-            _ => None,
-        };
-        Ok(Outcome::Ready { snapshot })
+        // The processes of a call that was cancelled or timed out may still be writing.
+        self.scope.sandboxes.settle().await;
+        Ok(Outcome::Ready { snapshot: self.scope.tracker.take(context).await? })
+    }
+
+    /// The spans in which hooks have changed files since this was last called.
+    pub(crate) fn drain_hook_spans(&self) -> Vec<Span> {
+        self.scope.tracker.drain_hook_spans()
     }
 
     /// The outcome of work that cannot be done, now or later.

@@ -14,6 +14,7 @@ use crate::tools::context::Deps;
 use crate::workspace::sandboxes::Sandboxes;
 use crate::workspace::secrets::WorkspaceSecrets;
 use crate::workspace::shell::Shell;
+use crate::workspace::snapshots::Tracker;
 use crate::{Context, Result, real};
 
 pub(crate) struct Scope {
@@ -27,6 +28,9 @@ pub(crate) struct Scope {
     /// Before `sandboxes`, so that its jobs are dropped before their sandbox is.
     pub shell: Shell,
     pub sandboxes: Sandboxes,
+    #[cfg(feature = "sandbox")]
+    pub seen_files: crate::tools::builtin::SeenFiles,
+    pub tracker: Tracker,
     pub secrets: Arc<WorkspaceSecrets>,
     pub folder: Option<PathBuf>,
     pub(super) toolbox: tokio::sync::Mutex<Option<Arc<Toolbox>>>,

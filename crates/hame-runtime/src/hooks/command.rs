@@ -132,6 +132,10 @@ impl Hook for CommandHook {
         self.run_on_text(context, json!({ "answer": answer }), "answer").await
     }
 
+    fn changes_files(&self, event: HookEvent) -> bool {
+        self.on == event
+    }
+
     fn timeout(&self) -> Option<Duration> {
         self.seconds.map(|Seconds(time)| time)
     }

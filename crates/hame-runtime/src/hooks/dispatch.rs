@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use hame_core::message::{Message, Reply};
 
 use super::{Flow, Hook};
-use crate::{Context, Output, ToolCall, text};
+use crate::{Context, HookEvent, Output, ToolCall, text};
 
 const LONGEST_REASON: usize = 30_000;
 
@@ -37,11 +37,19 @@ impl Hooks<'_> {
     async fn ask<T>(
         &self,
         hook: &Arc<dyn Hook>,
-        event: &str,
+        event: HookEvent,
         asking: impl Future<Output = anyhow::Result<Flow<T>>>,
     ) -> Result<Option<T>, String> {
         let time = hook.timeout().unwrap_or(self.0.scope.agent.limits.call_time());
-        let reason = match guarded(time, asking).await {
+        let asking = guarded(time, asking);
+        let answer = if hook.changes_files(event) {
+            let tracked = Box::pin(self.0.scope.tracker.around_hook(self.0, asking)).await;
+            tracked.unwrap_or_else(|error| Err(error.to_string()))
+        } else {
+            asking.await
+        };
+        let event = event.name();
+        let reason = match answer {
             Ok(Flow::Continue) => return Ok(None),
             Ok(Flow::Replace(replacement)) => return Ok(Some(replacement)),
             Ok(Flow::Refuse(reason)) => format!("a {event} hook refused: {reason}"),
@@ -52,28 +60,29 @@ impl Hooks<'_> {
 
     pub async fn pre_agent_turn(&self, mut prompt: String) -> Result<String, String> {
         for hook in self.all() {
-            prompt = self.ask(hook, "pre_agent_turn", hook.pre_agent_turn(self.0, &prompt)).await?.unwrap_or(prompt);
+            prompt =
+                self.ask(hook, HookEvent::PreAgentTurn, hook.pre_agent_turn(self.0, &prompt)).await?.unwrap_or(prompt);
         }
         Ok(prompt)
     }
 
     pub async fn pre_llm_call(&self, messages: &[Arc<Message>]) -> Result<(), String> {
         for hook in self.all() {
-            self.ask(hook, "pre_llm_call", hook.pre_llm_call(self.0, messages)).await?;
+            self.ask(hook, HookEvent::PreLlmCall, hook.pre_llm_call(self.0, messages)).await?;
         }
         Ok(())
     }
 
     pub async fn post_llm_call(&self, reply: &Reply) -> Result<(), String> {
         for hook in self.all() {
-            self.ask(hook, "post_llm_call", hook.post_llm_call(self.0, reply)).await?;
+            self.ask(hook, HookEvent::PostLlmCall, hook.post_llm_call(self.0, reply)).await?;
         }
         Ok(())
     }
 
     pub async fn pre_tool_call(&self, call: &mut ToolCall) -> Result<(), String> {
         for hook in self.all() {
-            if let Some(arguments) = self.ask(hook, "pre_tool_call", hook.pre_tool_call(self.0, call)).await? {
+            if let Some(arguments) = self.ask(hook, HookEvent::PreToolCall, hook.pre_tool_call(self.0, call)).await? {
                 call.arguments = arguments;
             }
         }
@@ -82,7 +91,9 @@ impl Hooks<'_> {
 
     pub async fn post_tool_call(&self, call: &ToolCall, result: &mut Output) -> Result<(), String> {
         for hook in self.all() {
-            if let Some(text) = self.ask(hook, "post_tool_call", hook.post_tool_call(self.0, call, result)).await? {
+            if let Some(text) =
+                self.ask(hook, HookEvent::PostToolCall, hook.post_tool_call(self.0, call, result)).await?
+            {
                 result.text = self.0.redact(&text);
             }
         }
@@ -91,8 +102,25 @@ impl Hooks<'_> {
 
     pub async fn post_agent_turn(&self, mut answer: String) -> Result<String, String> {
         for hook in self.all() {
-            answer = self.ask(hook, "post_agent_turn", hook.post_agent_turn(self.0, &answer)).await?.unwrap_or(answer);
+            answer = self
+                .ask(hook, HookEvent::PostAgentTurn, hook.post_agent_turn(self.0, &answer))
+                .await?
+                .unwrap_or(answer);
         }
         Ok(answer)
+    }
+}
+
+impl HookEvent {
+    /// Its name in a config, which is also that of its method.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::PreAgentTurn => "pre_agent_turn",
+            Self::PreLlmCall => "pre_llm_call",
+            Self::PostLlmCall => "post_llm_call",
+            Self::PreToolCall => "pre_tool_call",
+            Self::PostToolCall => "post_tool_call",
+            Self::PostAgentTurn => "post_agent_turn",
+        }
     }
 }

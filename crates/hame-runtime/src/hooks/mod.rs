@@ -12,7 +12,7 @@ use serde_json::Value;
 
 pub(crate) use dispatch::{Hooks, guarded};
 
-use crate::{Context, Next, Output, ToolCall};
+use crate::{Context, HookEvent, Next, Output, ToolCall};
 
 /// What a hook wants done with the thing that it was shown.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,6 +75,12 @@ pub trait Hook: Send + Sync + 'static {
     /// Sees the answer, and can replace it. Refusing sends it back for another try.
     async fn post_agent_turn(&self, context: &Context, answer: &str) -> anyhow::Result<Flow<String>> {
         Ok(Flow::Continue)
+    }
+
+    /// Whether it may change the workspace's files at this event. It then runs between two snapshots, and what it
+    /// changes is the turn's, to be rewound with it. Around a call that can write, that holds in any case.
+    fn changes_files(&self, event: HookEvent) -> bool {
+        matches!(event, HookEvent::PreAgentTurn | HookEvent::PostAgentTurn)
     }
 
     /// How long each of its methods may take, in place of the agent's limit for tools.

@@ -89,12 +89,25 @@ pub(crate) struct CallRecord {
     /// Digests of the ids of a subagent's calls.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub inner_ids: Vec<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen: Option<Seen>,
     /// Whether `thread` holds the calls that a command made with `hame-call`, and no subagent's.
     #[serde(skip_serializing_if = "is_default")]
     pub by_script: bool,
     /// The plan that it set. Compaction carries the latest one on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<Vec<PlanStep>>,
+}
+
+/// A file as the model knows it after a call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Seen {
+    pub path: String,
+    /// Of its whole text, after redaction.
+    pub digest: u64,
+    /// That text, unless it is long.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<Ref>,
 }
 
 /// A verdict and what it rested on, so that a replay can judge the call again.
@@ -110,6 +123,20 @@ pub(crate) struct Request {
     pub pending: PendingCall,
     pub digest: String,
     pub judgement: Judgement,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub basis: Basis,
+}
+
+/// How the workspace stood when a person was asked.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Basis {
+    /// A digest of the diff that the call would make.
+    pub diff: Option<u64>,
+    /// For a call that runs a command.
+    pub snapshot: Option<String>,
+    /// Digests of the paths that they have been told changed during an earlier wait.
+    pub named: Vec<u64>,
 }
 
 /// Who decided a call, when and why.

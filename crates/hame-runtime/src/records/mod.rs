@@ -14,7 +14,7 @@ pub(crate) use hame_store::now_millis;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use format::{Author, CallRecord, DecisionNote, Entry, Floor, Judgement, Link, Request};
+pub(crate) use format::{Author, Basis, CallRecord, DecisionNote, Entry, Floor, Judgement, Link, Request, Seen};
 
 use crate::{Error, Result, lock};
 

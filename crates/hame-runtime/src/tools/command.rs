@@ -36,6 +36,7 @@ impl From<CommandTool> for Tool {
         });
         tool.risk = command.risk;
         tool.timeout = command.seconds.map(|Seconds(time)| time);
+        tool.traits.runs_command = true;
         tool.traits.source = if on_host { "command on the host" } else { "command" }.into();
         tool.traits.times_itself = true;
         tool.traits.open_world = !command.grants.network.is_empty();

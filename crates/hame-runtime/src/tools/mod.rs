@@ -1,7 +1,7 @@
 //! What a tool is, and each kind of tool: built in, commands, MCP servers and skills.
 
 #[cfg(feature = "sandbox")]
-mod builtin;
+pub(crate) mod builtin;
 mod command;
 pub(crate) mod context;
 #[cfg(feature = "mcp")]

@@ -26,6 +26,8 @@ pub struct Output {
     pub(crate) unlocks: Vec<String>,
     /// It is never cut, and compaction keeps it word for word.
     pub(crate) pinned: bool,
+    /// The file that it showed to the model, or wrote for it.
+    pub(crate) seen: Option<crate::records::Seen>,
     /// The call waited for something that is still at work, so to repeat it is not to circle.
     pub(crate) is_waiting: bool,
     /// For a job's output, the shell line that made it.

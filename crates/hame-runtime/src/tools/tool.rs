@@ -55,6 +55,8 @@ pub(crate) struct ToolTraits {
     pub withheld: Option<String>,
     /// It keeps to [`Context::timeout`] by itself, so as to return what it has by then.
     pub times_itself: bool,
+    /// It is a program, which may read any file of the workspace.
+    pub runs_command: bool,
     /// It says that it reaches what lies outside the sandbox, so no script may call it.
     pub open_world: bool,
     pub preview: Option<Arc<Preview>>,

@@ -35,6 +35,14 @@ impl Sandboxes {
         Ok(workspace)
     }
 
+    /// Waits until the processes of the commands that were dropped have ended.
+    pub async fn settle(&self) {
+        let granted: Vec<_> = self.granted.lock().await.iter().map(|(_, workspace)| Arc::clone(workspace)).collect();
+        for workspace in self.main.get().into_iter().chain(&granted) {
+            workspace.settle().await;
+        }
+    }
+
     pub fn is_set_up(&self) -> bool {
         self.set_up.initialized()
     }

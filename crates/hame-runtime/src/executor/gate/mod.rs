@@ -3,6 +3,7 @@
 //! known tool → conversion → `pre_tool_call` → schema → rules and policies → approval → `around_tool_call` → run, with a timeout
 //! → redact → `post_tool_call` → redact → record in full → cut for the model.
 
+mod approval;
 mod arguments;
 mod judge;
 mod result;
@@ -23,6 +24,7 @@ use crate::executor::{Toolbox, arguments_of};
 use crate::records::{CallRecord, Entry, Judgement, Request, now_millis};
 use crate::tools::tool::Action;
 use crate::{Context, Output, PendingCall, Result, Tool, ToolCall, text};
+use approval::Question;
 use arguments::final_call;
 use result::Passage;
 use script::Script;
@@ -98,8 +100,16 @@ async fn pass_for(context: Context, work: CallWork, script: Option<&Script>) -> 
             return Ok(passage.stopped(&context, Stopped::Blocked(format!("{problem}; let the tool read it by name"))));
         }
         let digest = judge::digest(tool, &stored, &judgement.facts);
-        if !work.grants.contains(&digest) && shown.is_none_or(|shown| shown.digest != digest) {
-            return Ok(Box::pin(park(&context, tool, stored, judgement, digest)).await);
+        let approved = shown.filter(|shown| shown.digest == digest);
+        if approved.is_some() || !work.grants.contains(&digest) {
+            let mut question = Box::pin(Question::new(&context, tool, &stored)).await?;
+            let reason = match &approved {
+                Some(shown) => Box::pin(question.news_since(&context, shown)).await?,
+                None => Some(judgement.verdict.reason().into()),
+            };
+            if let Some(reason) = reason {
+                return Ok(park(&context, tool, stored, judgement, digest, question, &reason));
+            }
         }
     }
     passage.record.arguments = (stored != arguments_of(&proposed)).then_some(stored);
@@ -140,25 +150,28 @@ fn known_tool<'a>(toolbox: &'a Toolbox, subagent: Option<&str>, call: &Call) -> 
     Err(Stopped::Blocked(format!("there is no tool named {name:?}.{}{list}", hint.unwrap_or_default())))
 }
 
-async fn park(context: &Context, tool: &Tool, arguments: Value, judgement: Judgement, digest: String) -> Outcome {
-    let preview = match &tool.traits.preview {
-        Some(preview) => {
-            tokio::time::timeout(context.timeout(), preview(context.clone(), arguments.clone())).await.ok()
-        }
-        None => None,
-    };
+fn park(
+    context: &Context,
+    tool: &Tool,
+    arguments: Value,
+    judgement: Judgement,
+    digest: String,
+    question: Question,
+    reason: &str,
+) -> Outcome {
     let pending = PendingCall {
         call: context.call().unwrap_or_default().into(),
         tool: tool.name().into(),
         arguments,
-        reason: judgement.verdict.reason().into(),
+        reason: context.redact(reason),
         risk: tool.risk,
         // A preview with a hole in it would hide what is approved, so the arguments are shown in its place.
-        preview: preview.flatten().filter(|it| it.len() <= LONGEST_PREVIEW).map(|preview| context.redact(&preview)),
+        preview: question.preview.filter(|preview| preview.len() <= LONGEST_PREVIEW),
         subagent: context.subagent().map(str::to_owned),
         seq: None,
     };
-    let request = context.scope.records.put(&Request { pending, digest: digest.clone(), judgement });
+    let request =
+        context.scope.records.put(&Request { pending, digest: digest.clone(), judgement, basis: question.basis });
     Outcome::NeedsApproval { request, digest }
 }
 

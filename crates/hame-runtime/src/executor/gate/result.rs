@@ -105,7 +105,8 @@ impl Passage {
 
     fn store(mut self, context: &Context, status: CallStatus, output: Output, untrusted: Option<String>) -> Outcome {
         let records = &context.scope.records;
-        let Output { text: mut whole, mut images, unlocks, pinned, exit_code, edit, is_waiting, plan, .. } = output;
+        let Output { text: mut whole, mut images, unlocks, pinned, seen, exit_code, edit, is_waiting, plan, .. } =
+            output;
         self.record.plan = plan;
         self.record.exit_code = exit_code;
         self.record.edit = edit.map(|edit| {
@@ -131,6 +132,7 @@ impl Passage {
         let digest = self.digest ^ crate::digest(&parts.collect::<Vec<_>>());
 
         self.record.unlocks = unlocks;
+        self.record.seen = seen;
         let limit =
             context.scope.agent.limits.tool_output_bytes.max(if pinned { LONGEST_PINNED } else { SHORTEST_SHOWN });
         if let Some(cut) = text::cut_result(&self.call, &whole, limit) {

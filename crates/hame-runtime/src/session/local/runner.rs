@@ -280,6 +280,9 @@ impl Runner {
     /// Steps the machine, stores that, tells of it, and starts the work that it asks for.
     async fn feed(&mut self, input: Input) -> Result<()> {
         self.pass_on_emitted().await?;
+        for (before, after) in self.executor.drain_hook_spans() {
+            self.step(Input::Spanned { before, after })?;
+        }
         let effects = self.step(input)?;
         let notes = self.new_notes();
         let is_irreversible =

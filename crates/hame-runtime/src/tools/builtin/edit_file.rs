@@ -10,8 +10,11 @@ use serde_json::{Value, json};
 
 use super::files::{MAX_FILE, Target, diff};
 use super::near_miss;
+use super::seen::Knowledge;
 use super::text_file::{TextFile, with_plain_newlines};
-use crate::{Context, Tool};
+use super::unredact::unredact;
+use crate::text::redact::MARK;
+use crate::{Context, Output, Tool};
 
 /// How many of the matching lines a message names.
 const LISTED_LINES: usize = 10;
@@ -26,9 +29,13 @@ struct Arguments {
 
 /// An edit that fits its file.
 struct Edit {
-    file: TextFile,
-    ranges: Vec<Range<usize>>,
-    new: String,
+    /// The file's text before it and after it, as the model sees them.
+    before: String,
+    after: String,
+    bytes: Vec<u8>,
+    matches: usize,
+    /// Where they are, in words.
+    lines: String,
 }
 
 pub(super) fn tool() -> Tool {
@@ -46,19 +53,36 @@ pub(super) fn tool() -> Tool {
     tool
 }
 
-async fn run(context: Context, arguments: Arguments) -> anyhow::Result<String> {
+async fn run(context: Context, arguments: Arguments) -> anyhow::Result<Output> {
     let target = Target::new(&context, &arguments.path).await?;
-    let Edit { file, ranges, new } = plan(&context, &target, &arguments).await?;
-    target.write(&file.replaced(&ranges, &new)?).await?;
-    Ok(format!("edited {}: {} at {}", arguments.path, count(ranges.len(), "replacement"), lines(&file.text, &ranges)))
+    let knowledge = Knowledge::of(&context, &target).await?;
+    let _lock = target.lock(&context).await?;
+    let edit = plan(&context, &target, &arguments).await?;
+    // An edit replaces only text that the model names, so others' changes are safe unless they have added a match.
+    let is_stale = knowledge.is_stale(&edit.before);
+    if is_stale && edit.matches > 1 {
+        let old = with_plain_newlines(&arguments.old_string);
+        if knowledge.text().await?.is_none_or(|text| text.matches(&old).count() < edit.matches) {
+            return knowledge.refuse(&target, &edit.before).await;
+        }
+    }
+    target.write(&edit.bytes).await?;
+
+    let replacements = count(edit.matches, "replacement");
+    let mut output = Output::text(format!("edited {}: {replacements} at {}", arguments.path, edit.lines));
+    if is_stale {
+        output.text += ". Other parts of the file have changed since you last read it";
+    } else {
+        output.seen = knowledge.note(&edit.after);
+    }
+    Ok(output.edited(&arguments.path, Some(edit.before), edit.after))
 }
 
 async fn preview(context: Context, arguments: Value) -> Option<String> {
     let arguments: Arguments = serde_json::from_value(arguments).ok()?;
     let target = Target::new(&context, &arguments.path).await.ok()?;
-    let Edit { file, ranges, new } = plan(&context, &target, &arguments).await.ok()?;
-    let after = file.text.replacen(&file.text[ranges.first()?.clone()], &new, ranges.len());
-    diff(arguments.path, file.text, after).await
+    let edit = plan(&context, &target, &arguments).await.ok()?;
+    diff(arguments.path, edit.before, edit.after).await
 }
 
 async fn plan(context: &Context, target: &Target<'_>, arguments: &Arguments) -> anyhow::Result<Edit> {
@@ -71,7 +95,10 @@ async fn plan(context: &Context, target: &Target<'_>, arguments: &Arguments) -> 
         return Err(target.too_large());
     }
     let file = TextFile::decode(bytes).with_context(|| format!("{path} is a binary file, and cannot be edited"))?;
-    let text = &file.text;
+    let before = context.redact(&file.text);
+    // Text with a mark in it was copied from what the model was shown, and is looked for there.
+    let has_mark = old.contains(MARK) || new.contains(MARK);
+    let text = if has_mark { &before } else { &file.text };
 
     let mut ranges: Vec<_> = text.match_indices(&old).map(|(at, _)| at..at + old.len()).collect();
     let replace_all = arguments.replace_all.unwrap_or(false);
@@ -81,7 +108,7 @@ async fn plan(context: &Context, target: &Target<'_>, arguments: &Arguments) -> 
     }
     if ranges.is_empty() {
         let may_show = super::walk::may_read(context, target).await;
-        let advice = may_show.then(|| near_miss::advice(&context.scope.agent.secrets.redact(text), &old, &new));
+        let advice = may_show.then(|| near_miss::advice(&before, &old, &new));
         bail!("old_string is not in {path}; nothing was changed. {}", advice.unwrap_or_default());
     }
     ensure!(
@@ -94,7 +121,14 @@ async fn plan(context: &Context, target: &Target<'_>, arguments: &Arguments) -> 
     if (text.len() - ranges.len() * old.len()).saturating_add(ranges.len().saturating_mul(new.len())) > MAX_FILE {
         return Err(target.too_large().context("the edit would grow the file too much"));
     }
-    Ok(Edit { file, ranges, new })
+    let edited = text.replacen(&old, &new, ranges.len());
+    let bytes = if has_mark {
+        file.rewritten(&unredact(context, &file.text, &before, &edited)?)?
+    } else {
+        file.replaced(&ranges, &new)?
+    };
+    let lines = lines(text, &ranges);
+    Ok(Edit { after: context.redact(&edited), before, bytes, matches: ranges.len(), lines })
 }
 
 /// `line 3`, or `lines 3, 8`.

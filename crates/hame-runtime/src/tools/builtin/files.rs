@@ -1,9 +1,10 @@
 //! The sandbox's files, with errors that tell the model what would work.
 
+use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, ensure};
 use hame_core::{nearest, size};
@@ -16,6 +17,9 @@ use crate::Context;
 pub(super) const MAX_FILE: usize = 64 << 20;
 /// After this long, a diff settles for more changed lines than it needs.
 const DIFF_TIME: Duration = Duration::from_secs(1);
+/// How long a change waits for its turn, and how often it looks.
+const LOCK_TIME: Duration = Duration::from_secs(20);
+const LOCK_POLL: Duration = Duration::from_millis(5);
 
 /// One path in the session's sandbox, as the model gave it.
 pub(super) struct Target<'a> {
@@ -45,6 +49,38 @@ impl<'a> Target<'a> {
         match self.workspace.write(self.path, bytes).await {
             Ok(()) => Ok(()),
             Err(error) => Err(self.explain("write", error).await),
+        }
+    }
+
+    /// One name for the file, however it was reached. Inside the workspace it is the same on every durable worker.
+    pub async fn name(&self) -> String {
+        let resolved = self.workspace.resolve(self.path).await.unwrap_or_else(|_| self.path.into());
+        resolved.strip_prefix(self.workspace.root()).unwrap_or(&resolved).to_string_lossy().into()
+    }
+
+    /// Waits until no file tool of any session on this machine is changing a file in the same folder, and keeps them
+    /// waiting until the result is dropped. Otherwise two could read the same text, and one's change would be lost.
+    ///
+    /// The lock is on the folder, since writing replaces the file. Where there can be none, the tool goes without.
+    pub async fn lock(&self, context: &Context) -> anyhow::Result<Option<File>> {
+        let Some(workspace) = context.scope.folder() else { return Ok(None) };
+        let path = workspace.join(self.name().await);
+        // The dot makes it fail for anything but a folder, such as a FIFO, which would never open.
+        let Some(folder) = path.ancestors().skip(1).find_map(|folder| File::open(folder.join(".")).ok()) else {
+            return Ok(None);
+        };
+        let began = Instant::now();
+        loop {
+            match folder.try_lock() {
+                Ok(()) => return Ok(Some(folder)),
+                Err(TryLockError::Error(_)) => return Ok(None),
+                Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_POLL).await,
+            }
+            ensure!(
+                began.elapsed() < LOCK_TIME,
+                "another program has locked the folder of {}; nothing was changed",
+                self.path.display()
+            );
         }
     }
 

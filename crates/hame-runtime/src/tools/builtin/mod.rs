@@ -11,7 +11,9 @@ mod look_alike;
 mod near_miss;
 mod plan;
 mod read_file;
+mod seen;
 mod text_file;
+mod unredact;
 mod walk;
 mod write_file;
 
@@ -19,6 +21,8 @@ use hame_core::Risk;
 use hame_sandbox::{Access, Traits};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+
+pub(crate) use seen::SeenFiles;
 
 use crate::tools::tool::SubjectArgument;
 use crate::{Context, IntoOutput, Tool};

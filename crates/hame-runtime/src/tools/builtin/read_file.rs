@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::files::{MAX_FILE, Target};
+use super::seen::Knowledge;
 use super::text_file::TextFile;
 use crate::{Context, Output, Tool};
 
@@ -34,7 +35,8 @@ pub(super) fn tool() -> Tool {
 }
 
 async fn run(context: Context, Arguments { path, offset, limit }: Arguments) -> anyhow::Result<Output> {
-    let mut bytes = Target::new(&context, &path).await?.read().await?;
+    let target = Target::new(&context, &path).await?;
+    let mut bytes = target.read().await?;
     let is_cut = bytes.len() > MAX_FILE;
     bytes.truncate(MAX_FILE);
     let length = format!("{}{}", if is_cut { "over " } else { "" }, size::describe(bytes.len()));
@@ -57,11 +59,14 @@ async fn run(context: Context, Arguments { path, offset, limit }: Arguments) -> 
     let limit = limit.map_or(usize::MAX, |lines| lines as usize);
     let room = context.scope.agent.limits.tool_output_bytes.saturating_sub(FOOTER);
     // Numbers and pages would break up a secret of several lines, and the gate would then not know it.
-    let mut page = page(&context.redact(&file.text), first, limit, room)?;
+    let shown = context.redact(&file.text);
+    let mut page = page(&shown, first, limit, room)?;
     if is_cut {
         page += &format!("\n[only the file's first {} can be read this way]", size::describe(MAX_FILE));
     }
-    Ok(Output::text(page))
+    let mut output = Output::text(page);
+    output.seen = Knowledge::of(&context, &target).await?.note(&shown);
+    Ok(output)
 }
 
 fn page(text: &str, first: usize, limit: usize, room: usize) -> anyhow::Result<String> {

@@ -2,6 +2,7 @@
 
 #[cfg_attr(not(feature = "store"), path = "no_reader.rs")]
 mod reader;
+mod tracker;
 
 use std::path::Path;
 
@@ -10,6 +11,7 @@ use async_trait::async_trait;
 pub use reader::SnapshotReader;
 #[cfg(feature = "store")]
 pub(crate) use reader::{blocking, parse_spans, skipped_file};
+pub(crate) use tracker::Tracker;
 
 use crate::{Context, Result};
 
