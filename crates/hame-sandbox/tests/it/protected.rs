@@ -15,6 +15,7 @@ on!([namespaces, landlock]:
     only_a_commit_from_before_the_session_vouches_for_a_file,
     a_protected_link_can_be_neither_replaced_nor_written_through,
     a_stashed_config_is_back_when_the_sandbox_closes,
+    a_config_in_another_encoding_is_understood,
     a_setting_is_taken_out_while_its_command_still_runs,
     the_users_edit_stays_while_a_server_sleeps,
 );
@@ -193,6 +194,14 @@ async fn a_stashed_config_is_back_when_the_sandbox_closes(kind: Kind) {
     inside.ok("[ ! -e hame.toml ]").await;
     drop(inside);
     assert_eq!(world.get("hame.toml").unwrap(), "kept");
+}
+
+async fn a_config_in_another_encoding_is_understood(kind: Kind) {
+    let world = World::new(kind);
+    world.repository();
+    world.unconfined(r"git config user.name $'Ren\xe9e'; git config core.hooksPath checks");
+    world.start().await.ok("git remote add origin ../x; mkdir checks; touch checks/pre-commit").await;
+    assert_eq!(world.unconfined("git remote; ls checks"), "origin\npre-commit.quarantined\n");
 }
 
 async fn a_setting_is_taken_out_while_its_command_still_runs(kind: Kind) {

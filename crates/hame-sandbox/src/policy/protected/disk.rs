@@ -13,6 +13,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::policy::git::config::{self, Setting};
+
 const SUFFIX: &str = ".quarantined";
 const READ: OFlags = OFlags::RDONLY.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
@@ -64,6 +66,11 @@ impl Content {
 
     pub fn text(&self) -> Option<&str> {
         str::from_utf8(self.bytes()?).ok()
+    }
+
+    /// As a git config, in which a name may be spelt in any encoding.
+    pub fn settings(&self) -> Option<Vec<Setting>> {
+        config::parse(&String::from_utf8_lossy(self.bytes()?))
     }
 
     /// Makes it at a path where there is nothing, with the folders that lead there.

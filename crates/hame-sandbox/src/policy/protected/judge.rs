@@ -57,18 +57,20 @@ impl Protected {
 
     /// Whether the content has the host execute nothing that it would not have executed before.
     pub(super) fn is_harmless(&self, path: &Path, kind: Kind, content: &Content) -> bool {
+        if matches!(kind, Kind::Config | Kind::Included) {
+            return content.settings().is_some_and(|new| self.vet(path, &new).is_none());
+        }
         let Some(text) = content.text() else { return false };
         let old = self.kept(path).and_then(Content::text);
         match kind {
-            Kind::Named | Kind::Script | Kind::Hook => false,
             Kind::Editor => editor::is_harmless(path, old, text),
-            Kind::Config | Kind::Included => config::parse(text).is_some_and(|new| self.vet(path, &new).is_none()),
             // Git writes this only in `worktrees/NAME`, where it leads to the repository's own folder.
             Kind::Pointer if path.ends_with("commondir") => {
                 text == "../..\n" && path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("worktrees"))
             }
             Kind::Pointer => folders::pointed_to(path, text).is_some_and(|folder| self.is_own_folder(&folder)),
             Kind::Rebase => !text.lines().any(|step| is_new_command(step, old)),
+            _ => false,
         }
     }
 
@@ -80,7 +82,7 @@ impl Protected {
 
     /// The harmless part of a git config's new settings, unless that is all of them.
     fn vet(&self, path: &Path, new: &[Setting]) -> Option<Vec<Setting>> {
-        let old = self.kept(path).and_then(|kept| config::parse(kept.text()?)).unwrap_or_default();
+        let old = self.kept(path).and_then(Content::settings).unwrap_or_default();
         // Git would check out files wherever `core.worktree` says.
         config::vet(&old, new, &|tree| {
             !tree.starts_with('~') && self.is_own_folder(&real(&path.with_file_name("").join(tree)))
@@ -175,8 +177,8 @@ impl Protected {
         let old = self.kept(path).and_then(Content::text);
         let text = match kind {
             Kind::Config | Kind::Included => {
-                let left = self.vet(path, &config::parse(new.text()?)?)?;
-                if old.and_then(config::parse).as_ref() == Some(&left) {
+                let left = self.vet(path, &new.settings()?)?;
+                if self.kept(path).and_then(Content::settings).as_ref() == Some(&left) {
                     return None;
                 }
                 config::render(&left)

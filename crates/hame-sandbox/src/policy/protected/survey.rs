@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::judge::Outcome;
 use super::{Author, Change, Kind, Protected, Repository, disk, identity};
-use crate::policy::git::config::{self, Setting};
+use crate::policy::git::config::Setting;
 use crate::policy::git::folders;
 use crate::policy::git::history::History;
 use crate::policy::real;
@@ -205,7 +205,7 @@ impl<'a> Survey<'a> {
     fn visit_config(&mut self, path: &Path, kind: Kind, depth: usize, settings: &mut Vec<Setting>) {
         let Some(end) = self.follow(path, kind) else { return };
         self.places.push((end.clone(), kind));
-        for setting in self.protected.kept(&end).and_then(|kept| config::parse(kept.text()?)).unwrap_or_default() {
+        for setting in self.protected.kept(&end).and_then(disk::Content::settings).unwrap_or_default() {
             if setting.is("include.path includeif.*.path") && depth > 0 {
                 let included = path.with_file_name("").join(self.protected.layout.expand(setting.value()));
                 self.visit_config(&included, Kind::Included, depth - 1, settings);
