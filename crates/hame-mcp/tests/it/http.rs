@@ -28,6 +28,7 @@ async fn a_call_that_the_server_did_not_act_on_is_sent_again() {
 #[tokio::test]
 async fn a_call_that_may_have_run_fails_alone_and_is_never_sent_again() {
     let error = json!({"jsonrpc": "2.0", "id": null, "error": {"code": -32000, "message": "no quota"}});
+    let torn = r#"{"jsonrpc": "2.0", "result": {"text": "\ud83d"}}"#;
     let huge = "x".repeat(hame_mcp::limits::MESSAGE + (2 << 20));
     for (answer, says) in [
         (String::new(), "lost the connection"),
@@ -35,6 +36,8 @@ async fn a_call_that_may_have_run_fails_alone_and_is_never_sent_again() {
         (reply(503, "", "upstream\n down"), "HTTP 503: upstream down"),
         (reply(502, "proxy-status: gw; error=x; details=\"a \\\"b\\\"; c\"\r\n", "{}"), "HTTP 502: a \"b\"; c"),
         (reply(200, "content-type: text/html\r\n", "<html>"), "(text/html) is not MCP"),
+        (reply(200, STREAM, &format!("data: {torn}\n\n")), "cannot be read"),
+        (reply(200, "content-type: application/json\r\n", torn), "cannot be read"),
         (json_reply(500, &error), "error -32000: no quota"),
         (json_reply(200, &error), "error -32000: no quota"),
         (reply(200, STREAM, &format!("data: {huge}\n\n")), "larger than the limit of 64 MB"),

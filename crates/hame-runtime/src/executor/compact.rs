@@ -37,7 +37,9 @@ impl Executor {
         ask::wait(delay_millis).await;
         let (mut conversation, _) = self.prepared(context, thread).await?;
         let batch = Batch::of(&conversation, budget);
-        if batch.tokens > 0 && conversation.tokens() - batch.tokens <= budget / 5 * 3 {
+        // Preparing may have cleared results already. A small batch is no help: the provider may count more than hame.
+        let frees_room = batch.tokens >= budget / 10 || conversation.transcript().head != thread.transcript.head;
+        if frees_room && conversation.tokens() - batch.tokens <= budget / 5 * 3 {
             let head = self.clear(&mut conversation, &batch);
             return Ok(Outcome::Compacted { head, tokens: conversation.tokens(), spent: Spent::default() });
         }

@@ -137,7 +137,10 @@ async fn items(records: &Records, transcript: &Transcript, at_work: &AtWork) -> 
             (Message::Assistant(reply), _) => {
                 let (reasoning, model) = (reply.reasoning.clone(), entry.model.clone().unwrap_or_default());
                 let (usage, seconds) = (reply.usage, entry.seconds());
-                all.push(HistoryItem::Reply { text, reasoning, model, usage, cost_usd, seconds, at });
+                // A script's call is recorded as a reply that no model gave.
+                if entry.author != Author::Harness {
+                    all.push(HistoryItem::Reply { text, reasoning, model, usage, cost_usd, seconds, at });
+                }
                 open = all.len();
                 for (index, call) in reply.calls.iter().enumerate() {
                     let (arguments, tool) = (arguments_of(call), call.tool.clone());

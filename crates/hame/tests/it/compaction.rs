@@ -51,7 +51,7 @@ impl Model for Reader {
             return Ok(Reply::say("SUMMARY"));
         }
         (seen.last, seen.replies) = (text, seen.replies + 1);
-        let mut reply = Reply::say("");
+        let mut reply = Reply::say("So.");
         if seen.replies <= self.steps {
             // The ids come round again, as those of some local servers do.
             let read = |n| Call::new(format!("id{}", n % 40), "read", json!({ "n": n }).to_string());
@@ -84,7 +84,7 @@ async fn a_long_turn_keeps_its_prompt_and_latest_steps_and_the_record_keeps_ever
     let session = agent.session().id("s").open().await.unwrap();
     let (history, replay) = (session.history().await.unwrap(), session.replay().await.unwrap());
     let seen = seen.lock().unwrap();
-    assert!(seen.largest < 20_000 && (10..40).contains(&seen.summaries), "{} {}", seen.largest, seen.summaries);
+    assert!(seen.largest < 20_000 && (2..40).contains(&seen.summaries), "{} {}", seen.largest, seen.summaries);
     assert!(["Audit.", "SUMMARY", "file 301."].iter().all(|kept| seen.last.contains(kept)));
     let calls =
         history.items.iter().filter_map(|item| if let HistoryItem::Call(call) = item { Some(call) } else { None });

@@ -46,14 +46,14 @@ async fn hang() {
 async fn a_function_gets_arguments_context_and_state_and_only_the_arguments_are_in_its_schema() {
     let harness = Harness::new().tool(forecast).state(AtomicU32::new(0));
     let calls =
-        [json!({ "city": "Paris" }), json!({ "city": "Atlantis" }), json!({ "city": 5 }), json!({ "town": "x" })];
+        [json!({ "city": "Paris" }), json!({ "city": "Atlantis" }), json!({ "city": 5.5 }), json!({ "town": "x" })];
     let (agent, model) = agent(harness, calls.map(|arguments| Reply::call("forecast", arguments)));
     agent.session().context(json!({ "user": 7 })).open().await.unwrap().run("go").await.unwrap();
 
     let [fine, failed, mistyped, misnamed] = &results(&model)[..] else { panic!() };
     assert_eq!(fine, r#"{"city":"Paris","days":1,"visits":1,"user":7}"#);
     assert_eq!(failed, "error: no such city");
-    assert!(mistyped.starts_with("error") && mistyped.contains("city: 5"), "{mistyped}");
+    assert!(mistyped.starts_with("error") && mistyped.contains("city: 5.5"), "{mistyped}");
     assert!(misnamed.contains("town") && misnamed.contains("city"), "{misnamed}");
     let [spec] = &model.requests()[0].tools[..] else { panic!() };
     assert_eq!(
@@ -176,7 +176,7 @@ async fn a_mistake_in_the_definition_is_named_before_anything_starts() {
     let cases = [
         (Harness::new().tool(hang).tool(hang), "two tools"),
         (Harness::new().tool(tool("a b", json!({}))), "tools.a b"),
-        (Harness::new().tool(tool("a", json!({ "required": 5 }))), "no valid schema"),
+        (Harness::new().tool(tool("a", json!({ "required": 5 }))), "not a valid JSON Schema: required"),
         (Harness::new().tool(CommandTool::new("a", "", ["true"])), "sandbox"),
         (Harness::new().permissions(Permissions::new().deny(["bash(rm"])), "bash(rm"),
     ];

@@ -73,3 +73,16 @@ async fn the_latest_plan_is_an_event_asks_nobody_and_outlasts_each_summary() {
         request.messages.iter().filter(|message| matches!(&***message, Message::User(text) if text.contains("quince")));
     assert!(plans.count() == 1 && !text_of(request).contains("pear"));
 }
+
+#[tokio::test]
+async fn one_step_that_fills_the_context_is_met_by_clearing_and_no_summary() {
+    let workspace = Workspace::new(&[]);
+    let mut replies = reads(&workspace);
+    let many = replies.split_off(14).into_iter().take(10).flat_map(|reply| reply.calls);
+    replies.push(Reply::say(""));
+    replies[14].calls.extend(many);
+    let (agent, model) = scripted(workspace.harness(), replies);
+    assert_eq!(agent.limits(Limits::new().context_tokens(40_000)).run("go").await.unwrap().answer, "done");
+    assert!(model.requests().iter().all(|request| !request.tools.is_empty()));
+    assert_has(last(&model).results()[13], &["cleared"]);
+}
