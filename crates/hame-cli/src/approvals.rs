@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use hame::sandbox::{HostAnswer, HostPrompt};
-use hame::{Decision, PendingCall, Store};
+use hame::{Agent, CallPattern, Decision, PendingCall, Store};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
@@ -56,6 +56,7 @@ struct Stored {
     version: u32,
     workspace: String,
     hosts: BTreeSet<String>,
+    calls: Vec<CallPattern>,
 }
 
 impl ProjectApprovals {
@@ -69,12 +70,32 @@ impl ProjectApprovals {
         Ok(self.read()?.hosts)
     }
 
-    /// The decision that `answer` stands for.
-    pub fn decision(&self, _: &PendingCall, answer: Answer) -> Result<Decision, Failure> {
+    /// `agent`, which then does not wait with a call whose patterns are all approved for the project.
+    pub fn consulted_by(&self, agent: Agent) -> Agent {
+        let approvals = self.clone();
+        agent.approver(move |_, pending| std::future::ready(approvals.earlier_decision(&pending)))
+    }
+
+    fn earlier_decision(&self, pending: &PendingCall) -> Option<Decision> {
+        let approved = self.read().ok()?.calls;
+        let is_covered = !pending.patterns.is_empty() && pending.patterns.iter().all(|it| approved.contains(it));
+        is_covered.then(|| Decision::approve_patterns().by(format!("{} (always here)", user())))
+    }
+
+    /// The decision that `answer` stands for. "Always" is stored first.
+    pub fn decision(&self, pending: &PendingCall, answer: Answer) -> Result<Decision, Failure> {
         let decision = match answer {
+            Answer::Once => Decision::approve(),
             Answer::ForSession => Decision::approve_for_session(),
+            Answer::Patterns => Decision::approve_patterns(),
+            Answer::Always => {
+                self.change(|stored| {
+                    stored.calls.retain(|known| !pending.patterns.contains(known));
+                    stored.calls.extend(pending.patterns.iter().cloned());
+                })?;
+                Decision::approve_patterns()
+            }
             Answer::No(reason) => Decision::deny(reason),
-            _ => Decision::approve(),
         };
         Ok(decision.by(user()))
     }
@@ -94,8 +115,8 @@ impl ProjectApprovals {
 
     /// A line for each approval.
     pub fn describe(&self) -> Result<Vec<String>, Failure> {
-        let Stored { hosts, .. } = self.read()?;
-        Ok(hosts.iter().map(|host| format!("the host {host}")).collect())
+        let Stored { hosts, calls, .. } = self.read()?;
+        Ok(hosts.iter().map(|host| format!("the host {host}")).chain(calls.into_iter().map(|call| call.rule)).collect())
     }
 
     pub fn forget(&self) -> Result<(), Failure> {
@@ -177,7 +198,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let approvals = ProjectApprovals { workspace: "/shop".into(), file: folder.path().join("shop.json") };
         fs::write(&approvals.file, include_str!("../tests/fixtures/approvals-1.json")).unwrap();
-        assert_eq!(approvals.describe().unwrap(), ["the host pypi.org"]);
+        assert_eq!(approvals.describe().unwrap(), ["the host pypi.org", "bash(git push *)"]);
 
         fs::write(&approvals.file, r#"{"version": 2}"#).unwrap();
         assert!(approvals.forget().unwrap_err().message.contains("newer hame"));

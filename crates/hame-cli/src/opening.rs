@@ -102,7 +102,7 @@ impl Opening {
         let configure = |setup: Setup| -> Result<_, Failure> {
             // No durable client needs the model's key.
             let agent = if store.is_durable() { setup.config().agent()? } else { setup.agent()? };
-            Ok((setup, agent.store(store.clone())))
+            Ok((setup, approvals.consulted_by(agent.store(store.clone()))))
         };
         let configured = setup.map(configure).transpose()?;
         let id = stored.as_ref().map_or(which.name(), |info| &info.id).to_owned();

@@ -28,14 +28,14 @@ pub mod __expansion;
 
 pub use async_trait::async_trait;
 pub use hame_core::message::{Call, CallStatus, Image, Message, Reply, ToolResult, ToolSpec, Usage};
-pub use hame_core::rules::{Mode, Permissions};
+pub use hame_core::rules::{CallPattern, Mode, Permissions};
 pub use hame_core::{Part, Prompt, PromptError, Risk, Verdict};
 pub use hame_macros::tool;
 pub use hame_models::{Model, ScriptedModel};
 #[cfg(feature = "mcp")]
 pub use hame_runtime::mcp::{Connector, LocalMcp, Mcp, RemoteMcp, ToolChange};
 pub use hame_runtime::{
-    Agent, CommandHook, CommandTool, Context, Decision, Difference, Edit, Error, ErrorKind, Event, EventStream,
+    Agent, CommandHook, CommandTool, Context, Decision, Diff, Difference, Edit, Error, ErrorKind, Event, EventStream,
     Failure, FailureKind, Flow, Harness, History, HistoryItem, Hook, HookEvent, IntoOutput, Limits, ModelSpec, Next,
     Output, PendingCall, PlanStep, Price, RecordedCall, RecordedDecision, Replay, Result, Rewind, Run, RunResult,
     Session, SessionBuilder, SessionFilter, SessionInfo, SkippedFile, State, Status, StepStatus, Store, Subagent, Tool,

@@ -150,7 +150,11 @@ impl Hosted {
             }
             match conversation.command(name, argument).await? {
                 Outcome::Prompt(prompt) => text = prompt,
-                Outcome::Turn(run) => return Ok(Some(run)),
+                Outcome::Turn(run) | Outcome::Compaction(run) => return Ok(Some(run)),
+                Outcome::Diff(diff) => {
+                    self.updates.borrow().patch(&diff);
+                    return Ok(None);
+                }
                 Outcome::Help(help) => {
                     let is_left = |line: &&str| {
                         commands::parse(line.trim()).is_some_and(|(name, _)| LEFT_TO_THE_EDITOR.contains(&name))
@@ -261,6 +265,11 @@ impl Hosted {
         let question = self.updates.borrow_mut().question(call);
         let mut choices = vec![(Answer::Once, Kind::AllowOnce, "Allow".into())];
         choices.push((Answer::ForSession, Kind::AllowAlways, "Allow this same call for the session".into()));
+        if !call.patterns.is_empty() {
+            let rules = call.patterns.iter().map(|pattern| pattern.rule.as_str()).collect::<Vec<_>>().join(" and ");
+            choices.push((Answer::Patterns, Kind::AllowAlways, format!("Allow {rules} for the session")));
+            choices.push((Answer::Always, Kind::AllowAlways, format!("Always allow {rules} in this project")));
+        }
         self.ask(question, choices).await
     }
 

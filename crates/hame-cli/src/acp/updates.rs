@@ -115,6 +115,13 @@ impl Updates {
         self.say(&format!("\n\n{}\n\n", fence("", text)));
     }
 
+    pub fn patch(&self, diff: &hame::Diff) {
+        self.say(&fence("diff", &diff.patch));
+        for file in &diff.left_out {
+            self.note(&format!("Changed too: {} ({})", file.path.display(), file.reason));
+        }
+    }
+
     pub fn notice(&self, message: &str) {
         if !self.shows_notices {
             return self.note(&format!("hame: {message}"));

@@ -3,13 +3,14 @@
 use std::fmt::Write;
 
 use hame::words::{count, nearest};
-use hame::{Run, Session, SessionFilter, SkillInfo};
+use hame::{Diff, Run, Session, SessionFilter, SkillInfo};
 
 use super::{Conversation, attachments};
+use crate::commands::rewind;
 use crate::exit::Failure;
 use crate::figures::{dollars, moment};
 use crate::opening::Which;
-use crate::setup::AgentArgs;
+use crate::setup::{AgentArgs, ConfigArgs};
 use crate::terminal::visible::{one_line, shell_word};
 
 const SESSIONS_LISTED: usize = 10;
@@ -18,8 +19,11 @@ const SESSIONS_LISTED: usize = 10;
 enum Builtin {
     Help,
     Undo,
+    Redo,
+    Diff,
     Model,
     Cost,
+    Compact,
     New,
     Sessions,
     Fork,
@@ -30,11 +34,14 @@ enum Builtin {
 }
 
 /// Each command with its name, its argument and what it does.
-const BUILTINS: [(Builtin, &str, &str, &str); 11] = [
+const BUILTINS: [(Builtin, &str, &str, &str); 14] = [
     (Builtin::Help, "help", "", "List the commands"),
     (Builtin::Undo, "undo", "", "Take back the last turn, with its changes to files"),
+    (Builtin::Redo, "redo", "", "Take back the last /undo"),
+    (Builtin::Diff, "diff", "[TURN]", "Show what the session, or one turn, changed"),
     (Builtin::Model, "model", "[NAME]", "Show the model, or change it"),
     (Builtin::Cost, "cost", "", "Show the session's tokens and cost"),
+    (Builtin::Compact, "compact", "", "Sum up the conversation, to free context"),
     (Builtin::New, "new", "", "Begin a new session"),
     (Builtin::Sessions, "sessions", "[ID]", "List the latest sessions, or go to one"),
     (Builtin::Fork, "fork", "[ID]", "Go on in a copy of this session"),
@@ -60,12 +67,15 @@ pub enum Outcome {
     Text(String),
     /// The list of commands, to which a front end may add its keys.
     Help(String),
+    Diff(Diff),
     /// The conversation is now on another session, and [`Conversation::load`] says where that stands.
     Switched(String),
     /// Send this as a prompt, through [`Conversation::prompt`].
     Prompt(String),
     /// Follow this turn.
     Turn(Run),
+    /// Follow this for its notices. Its result is the last turn's once more.
+    Compaction(Run),
     Exit,
 }
 
@@ -87,6 +97,11 @@ pub fn parse(line: &str) -> Option<(&str, &str)> {
     (!name.contains(['/', '.', '*'])).then_some((name, argument.trim_start()))
 }
 
+/// Whether `line` asks to leave.
+pub fn is_exit(line: &str) -> bool {
+    matches!(parse(line).and_then(|(name, _)| builtin(name)), Some((Builtin::Exit, _)))
+}
+
 fn builtin(name: &str) -> Option<(Builtin, &'static str)> {
     let name = match name {
         "quit" => "exit",
@@ -106,16 +121,29 @@ impl Conversation {
         }
         match command {
             Builtin::Help => Ok(Outcome::Help(help(&list(&self.skills().await.unwrap_or_default())))),
-            Builtin::Undo => self.go_back().await,
+            Builtin::Undo | Builtin::Redo => self.go_back(command == Builtin::Redo).await,
+            Builtin::Diff => self.diff(argument).await,
             Builtin::Model => self.change_model(argument).await,
             Builtin::Cost => Ok(Outcome::Text(self.cost())),
-            Builtin::New => self.go_to(Which::named_or_new(None)).await,
+            Builtin::Compact => {
+                let run = self.begun("compact").await?.compact();
+                self.totals.context_tokens = None;
+                Ok(Outcome::Compaction(run))
+            }
+            Builtin::New => {
+                let args = AgentArgs { model: self.args.model.clone(), ..self.first_args.clone() };
+                self.go_to(args, Which::named_or_new(None)).await
+            }
             Builtin::Sessions if argument.is_empty() => self.sessions().await,
-            Builtin::Sessions => self.go_to(Which::Stored(argument.into())).await,
+            Builtin::Sessions => {
+                // Another session has its own config, model and workspace.
+                let args = AgentArgs { file: ConfigArgs::default(), model: None, workspace: None, ..self.args.clone() };
+                self.go_to(args, Which::Stored(argument.into())).await
+            }
             Builtin::Fork => {
                 let id = if argument.is_empty() { Session::generate_id() } else { argument.into() };
                 self.begun("fork").await?.fork(&id).await?;
-                self.go_to(Which::Stored(id)).await
+                self.go_to(self.args.clone(), Which::Stored(id)).await
             }
             Builtin::Tools => self.tools().await,
             Builtin::Approvals => self.list_approvals(argument),
@@ -148,15 +176,21 @@ impl Conversation {
         Ok(Outcome::Prompt(format!("Follow the skill {name}, which is attached. {task}").trim_end().into()))
     }
 
-    async fn go_back(&mut self) -> Result<Outcome, Failure> {
-        let rewind = self.begun("undo").await?.rewind().await?;
+    async fn go_back(&mut self, redo: bool) -> Result<Outcome, Failure> {
+        let session = self.begun(if redo { "redo" } else { "undo" }).await?;
+        let rewind = if redo { session.undo_rewind().await? } else { session.rewind().await? };
         // What was spent stays spent.
         self.totals.begin_turn();
         self.totals.context_tokens = None;
-        Ok(Outcome::Text(format!(
-            "Took back the last turn, and restored {}.",
-            count(rewind.restored.len() as u64, "file")
-        )))
+        Ok(Outcome::Text(rewind::describe(&rewind, redo)))
+    }
+
+    async fn diff(&mut self, turn: &str) -> Result<Outcome, Failure> {
+        let no_number = |_| Failure::usage("/diff takes the number of a turn, or nothing for the whole session");
+        let turn = (!turn.is_empty()).then(|| turn.parse::<u64>()).transpose().map_err(no_number)?;
+        let diff = self.begun("compare").await?.diff(turn).await?;
+        let is_empty = diff.patch.is_empty() && diff.left_out.is_empty();
+        Ok(if is_empty { Outcome::Text("No file has changed.".into()) } else { Outcome::Diff(diff) })
     }
 
     async fn change_model(&mut self, name: &str) -> Result<Outcome, Failure> {
@@ -193,9 +227,9 @@ impl Conversation {
         }
     }
 
-    async fn go_to(&mut self, which: Which) -> Result<Outcome, Failure> {
+    async fn go_to(&mut self, args: AgentArgs, which: Which) -> Result<Outcome, Failure> {
         let left = self.exists().then(|| format!(" /sessions {} goes back.", one_line(self.id(), 200)));
-        self.switch(self.args.clone(), which).await?;
+        self.switch(args, which).await?;
         Ok(Outcome::Switched(format!("Session {}.{}", shell_word(self.id()), left.unwrap_or_default())))
     }
 

@@ -12,6 +12,9 @@ use crate::opening::{Opening, Which};
 use crate::setup::{self, AgentArgs};
 
 pub struct Conversation {
+    /// Those of the command line, for a new session.
+    pub(super) first_args: AgentArgs,
+    /// Those that this session was opened with.
     pub(super) args: AgentArgs,
     pub(super) opening: Opening,
     /// Opened when first needed, so that leaving at once stores nothing. It keeps the sandbox alive between turns.
@@ -31,7 +34,8 @@ impl Conversation {
         hosts: Option<HostQuestions>,
     ) -> Result<Self, Failure> {
         let opening = Opening::new(&args, store, which).await?;
-        Ok(Self { args, opening, session: None, hosts, totals: Totals::default(), held_parts: Vec::new() })
+        let first_args = args.clone();
+        Ok(Self { first_args, args, opening, session: None, hosts, totals: Totals::default(), held_parts: Vec::new() })
     }
 
     pub fn id(&self) -> &str {
@@ -82,12 +86,13 @@ impl Conversation {
     /// The model's name. A durable session's is its workers' choice.
     pub fn model(&self) -> Option<&str> {
         let (_, agent) = self.opening.configured.as_ref().filter(|_| !self.store().is_durable())?;
-        agent.spec().model()
+        Some(agent.model_name())
     }
 
     /// The size at which the context is full.
     pub fn context_limit(&self) -> Option<u64> {
-        None
+        let (_, agent) = self.opening.configured.as_ref().filter(|_| !self.store().is_durable())?;
+        agent.context_tokens()
     }
 
     /// The skills. It holds no borrow, since a registry may take a while to answer.
@@ -114,7 +119,8 @@ impl Conversation {
 
     /// Goes on with another session, or with this one under other arguments. If that fails, nothing has changed.
     pub(super) async fn switch(&mut self, args: AgentArgs, which: Which) -> Result<(), Failure> {
-        let next = Self::open(args, self.store().clone(), which, self.hosts.clone()).await?;
+        let mut next = Self::open(args, self.store().clone(), which, self.hosts.clone()).await?;
+        next.first_args = self.first_args.clone();
         std::mem::replace(self, next).close().await;
         Ok(())
     }

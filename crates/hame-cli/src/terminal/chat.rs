@@ -12,6 +12,7 @@ use hame::{CallStatus, ErrorKind, Event, History, HistoryItem, Part, PendingCall
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::console::{Console, Typed};
+use super::diff::patch_line;
 use super::progress::{Block, CallEnd, Detail, SHELL_ESCAPE};
 use super::question::{Question, can_ask};
 use super::streams::{self, DIM, PLAIN, RED, YELLOW};
@@ -214,9 +215,16 @@ impl Chat {
         match outcome {
             Outcome::Text(text) => progress.say(PLAIN, "", &text),
             Outcome::Help(text) => progress.say(PLAIN, "", &format!("{text}\n\n{KEYS}")),
+            Outcome::Diff(diff) => {
+                progress.print(Block::Notes, diff.patch.lines().map(patch_line));
+                for file in &diff.left_out {
+                    progress.say(YELLOW, "Changed too: ", &super::paths::with_reason(file));
+                }
+            }
             Outcome::Switched(text) => return self.arrive(&text).await,
             Outcome::Prompt(text) => return self.send(&text).await,
             Outcome::Turn(run) => return self.follow(run).await,
+            Outcome::Compaction(run) => drop(self.watch(run, false).await?),
             Outcome::Exit => self.wants_to_leave = true,
         }
         Ok(exit::OK)
@@ -235,7 +243,9 @@ impl Chat {
             let skills = self.conversation.skills();
             self.command_list = async { commands::list(&skills.await.unwrap_or_default()) }.boxed().fuse();
         }
-        let Some(history) = self.conversation.load().await? else { return Ok(exit::OK) };
+        let history = self.conversation.load().await?;
+        self.show_status();
+        let Some(history) = history else { return Ok(exit::OK) };
         if can_ask() {
             self.recap(&history);
         }
@@ -329,8 +339,9 @@ impl Chat {
                 return Ok(result);
             };
             if !can_ask() || self.has_input_ended || self.signals.leaving() {
+                self.console.close();
                 for pending in &result.pending {
-                    self.console.progress.print(Block::Notes, Question::about_call(pending).details);
+                    Question::about_call(pending).show();
                 }
                 return Ok(result);
             }
@@ -350,6 +361,7 @@ impl Chat {
                     let decision = self.conversation.approvals().decision(pending, answer)?;
                     break Some(session.decide(Some(&pending.call), decision));
                 }
+                Heard::Line(line) if commands::is_exit(&line) => break None,
                 Heard::Line(line) => {
                     self.console.progress.note("that waits until you have answered");
                     self.console.redraw();

@@ -103,6 +103,7 @@ impl Console {
     /// Opens a question. Lines that do not answer it are messages, as at any other time.
     pub fn ask(&mut self, question: Question) {
         self.progress.gap();
+        self.progress.print_wrapped(Block::Notes, &question.heading);
         self.progress.print(Block::Notes, question.details.iter().cloned());
         self.asking = Some(Asking { question, since: Instant::now(), wants_reason: false });
         self.prompt_again();

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use unicode_segmentation::UnicodeSegmentation;
+use unicode_width::UnicodeWidthStr;
 
 use super::line::Line;
 use super::streams::{BOLD, PLAIN};
@@ -90,17 +91,20 @@ impl Editor {
         let end = self.text.ceil_char_boundary(self.cursor + WINDOW_BYTES);
         let before = self.text[start..self.cursor].graphemes(true).map(|text| (text, false));
         let after = self.text[self.cursor..end].graphemes(true).chain([""]);
+        let cells: Vec<_> = before.chain(after.enumerate().map(|(index, text)| (text, index == 0))).collect();
 
         let mut rows = Vec::new();
         let mut row = Line::new(BOLD, if start == 0 { MARK } else { "… " });
         let mut used = MARK.len();
         let mut cursor_row = 0;
         let mut column = None;
-        for (text, is_cursor) in before.chain(after.enumerate().map(|(index, text)| (text, index == 0))) {
+        for (index, &(text, is_cursor)) in cells.iter().enumerate() {
             let ends_line = text.is_empty() || text.ends_with('\n');
             let shown = if ends_line { " " } else { text };
-            let cell_width = Line::plain(shown).width();
-            if used + cell_width > width && (is_cursor || !ends_line) {
+            let cell_width = Line::plain(shown).width().max(is_cursor.into());
+            let word = if index > 0 && cells[index - 1].0 == " " { word_width(&cells[index..]) } else { 0 };
+            let needed = if MARK.len() + word <= width { word.max(cell_width) } else { cell_width };
+            if used + needed > width && (is_cursor || !ends_line) {
                 rows.push(std::mem::replace(&mut row, Line::plain("  ")));
                 used = MARK.len();
             }
@@ -165,6 +169,11 @@ impl Editor {
     }
 }
 
+/// The columns up to the next place where a row may end.
+fn word_width(cells: &[(&str, bool)]) -> usize {
+    cells.iter().take_while(|(text, _)| !text.trim().is_empty() && text.width() == 1).count()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -189,6 +198,14 @@ mod tests {
             editor.insert("|");
             assert_eq!(editor.text(), expected);
         }
+    }
+
+    #[test]
+    fn rows_break_between_words() {
+        let mut editor = Editor::default();
+        editor.insert("one two three");
+        let Layout { rows, column } = editor.layout(12, 5, true);
+        assert!(rows[0].text() == "> one two " && rows[1].text().starts_with("  three") && column.is_none());
     }
 
     #[test]

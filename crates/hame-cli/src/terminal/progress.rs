@@ -21,6 +21,7 @@ const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '�
 const TAIL: usize = 4;
 const FAILED_TAIL: usize = 12;
 const DIFF_LINES: usize = 40;
+const CHANGED_FILES: usize = 20;
 const LONGEST_SUMMARY: usize = 400;
 
 /// How much is shown of what calls gave.
@@ -56,6 +57,8 @@ pub struct Progress {
     held: String,
     running: Vec<RunningCall>,
     plan: Vec<PlanStep>,
+    /// Whether this turn has set the plan. An earlier turn's may have been given up.
+    is_following_plan: bool,
     is_thinking: bool,
     /// When the present wait began, while a turn runs.
     since: Option<Instant>,
@@ -94,6 +97,7 @@ impl Progress {
             held: String::new(),
             running: Vec::new(),
             plan: Vec::new(),
+            is_following_plan: false,
             is_thinking: false,
             since: None,
             last_block: Block::Gap,
@@ -157,7 +161,10 @@ impl Progress {
                 let (status, exit_code, seconds) = (*status, *exit_code, *seconds);
                 self.call_ended(call, CallEnd { tool, status, exit_code, output, diff, seconds });
             }
-            Event::Plan { steps, subagent: None, .. } => self.show_plan(steps),
+            Event::Plan { steps, subagent: None, .. } => {
+                self.is_following_plan = true;
+                self.show_plan(steps);
+            }
             Event::Notice { message, .. } => self.note(message),
             Event::Finished(result) => self.finish(result),
             _ => {}
@@ -349,9 +356,17 @@ impl Progress {
     fn finish(&mut self, result: &RunResult) {
         self.end();
         if result.status != Status::Waiting {
+            self.is_following_plan = false;
             for call in std::mem::take(&mut self.running) {
                 let line = Line::new(YELLOW, "✗ ").with(PLAIN, call.summary);
                 self.print(Block::Calls, [line.cut(Screen::width().saturating_sub(9)).with(YELLOW, "  stopped")]);
+            }
+            if !result.changed.is_empty() {
+                let mut names: Vec<String> = result.changed.iter().take(CHANGED_FILES).cloned().collect();
+                if result.changed.len() > CHANGED_FILES {
+                    names.push(format!("and {} more", result.changed.len() - CHANGED_FILES));
+                }
+                self.print_wrapped(Block::Notes, &Line::new(BOLD, "Changed: ").with(PLAIN, names.join(", ")));
             }
         }
         self.tick();
@@ -374,7 +389,8 @@ impl Progress {
             rows.push(spinner.clone().with(PLAIN, &call.summary));
             rows.extend(call.tail.iter().map(|text| margin().with(DIM, text)));
         }
-        if let Some(index) = self.plan.iter().position(|step| step.status == StepStatus::Doing) {
+        let doing = self.plan.iter().position(|step| step.status == StepStatus::Doing);
+        if let Some(index) = doing.filter(|_| self.is_following_plan) {
             rows.push(step_line(&self.plan[index]).with(DIM, format!("  {}/{}", index + 1, self.plan.len())));
         }
         rows

@@ -16,6 +16,7 @@ use crate::approvals::Answer;
 pub const WHY_NOT: &str = "Why not? The model is told. (Enter for no reason):";
 
 pub struct Question {
+    pub heading: Line,
     /// All that the person would be agreeing to.
     pub details: Vec<Line>,
     pub choices: String,
@@ -32,20 +33,26 @@ pub fn can_ask() -> bool {
 impl Question {
     pub fn about_call(pending: &PendingCall) -> Self {
         let who = pending.subagent.as_ref().map(|name| format!(" for {name}")).unwrap_or_default();
-        let mut details = vec![Line::new(YELLOW, format!("Approval needed{who}: ")).with(PLAIN, &pending.reason)];
-        details.extend(in_lines(&pending.tool, &pending.arguments, pending.preview.as_deref()));
-        let choices = String::from("Run it? [y] once, [s] for this session, [n] no:");
-        let letters = "ysn";
-        Self { details, choices, letters, takes_reason: true }
+        let heading = Line::new(YELLOW, format!("Approval needed{who}: ")).with(PLAIN, &pending.reason);
+        let details = in_lines(&pending.tool, &pending.arguments, pending.preview.as_deref());
+        let mut choices = String::from("Run it? [y] once, [s] for this session, [n] no:");
+        let mut letters = "ysn";
+        if !pending.patterns.is_empty() {
+            let rules: Vec<&str> = pending.patterns.iter().map(|pattern| pattern.rule.as_str()).collect();
+            choices.insert_str(0, &format!("Allow {}: [p] for this session, [a] always here.\n", rules.join(" and ")));
+            letters = "yspan";
+        }
+        Self { heading, details, choices, letters, takes_reason: true }
     }
 
     pub fn about_host(host: &str) -> Self {
-        let details = vec![Line::new(YELLOW, "Network: ").with(PLAIN, format!("a command wants to reach {host}"))];
+        let heading = Line::new(YELLOW, "Network: ").with(PLAIN, format!("a command wants to reach {host}"));
         let choices = "Let it? [y] once, [s] for this session, [a] always here, [n] no:".into();
-        Self { details, choices, letters: "ysan", takes_reason: false }
+        Self { heading, details: Vec::new(), choices, letters: "ysan", takes_reason: false }
     }
 
     pub fn show(&self) {
+        tell(&self.heading);
         for line in &self.details {
             tell(line);
         }

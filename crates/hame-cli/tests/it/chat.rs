@@ -48,6 +48,40 @@ fn prompts(world: &World, session: &str) -> Vec<String> {
 }
 
 #[test]
+fn a_turn_shows_its_plan_output_diff_markdown_files_and_cost_at_80_and_40_columns() {
+    let steps = json!([{"text": "Mend it", "status": "doing"}, {"text": "Test", "status": "todo"}]);
+    let answer = "## 完成\n\nThe **total** in `a.py` now counts 世界の価格 for every single item.\n\n```py\nx = 2\n```";
+    let replies = [
+        call("plan", json!({"steps": steps})),
+        bash("pytest-x -q | tail -5"),
+        bash("seq 30; exit 2"),
+        call("edit_file", json!({"path": "a.py", "old_string": "1", "new_string": "2"})),
+        json!({"text": answer, "usage": {"input_tokens": 12_000, "output_tokens": 0}}),
+    ];
+    for (columns, sentence) in [
+        (80, "The total in a.py now counts 世界の価格 for every single item."),
+        (40, "The total in a.py now counts 世界の価格\nfor every single item."),
+    ] {
+        let world = World::new(&format!("{SANDBOX}[price]\ninput = 10.0\noutput = 0.0"), &replies);
+        world.write("workspace/a.py", "# 世界\nx = 1\n");
+        let mut terminal = chat_with(&world, columns, &["--config", "agent.toml", "mend it"]);
+        let all = terminal.displays("tokens · $").all_rows();
+        for expected in [
+            "\n> mend it\n",
+            "[>] Mend it\n[ ] Test\n",
+            "  │ bash: line 1: pytest-x: command",
+            "  │ … 18 earlier lines\n  │ 19\n",
+            "  │ 1  # 世界\n  │ 2 -x = 1\n  │ 2 +x = 2\n",
+            &format!("\n完成\n\n{sentence}\n\n╭─ py\nx = 2\n╰─\n\nChanged: a.py\n\n>\n"),
+            " · 12k",
+        ] {
+            assert_eq!(all.matches(expected).count(), 1, "{expected:?} in\n{all}");
+        }
+        assert!(!all.contains(['⠋', '⠙', '⠹']) && !all.contains("Esc stops"), "a live row was left in\n{all}");
+    }
+}
+
+#[test]
 fn a_long_reply_reaches_the_scrollback_whole_and_its_escapes_stay_text() {
     let lines: Vec<String> = (0..300).map(|number| format!("line {number} \x1b[2J\x1b]0;x\x07")).collect();
     let world = World::new("", &[say(&lines.join("\n"))]);
@@ -129,6 +163,15 @@ fn a_chat_asks_first_about_a_call_that_was_left_waiting() {
 }
 
 #[test]
+fn one_answer_covers_a_file_and_no_other() {
+    let write = |path: &str| call("write_file", json!({"path": path, "content": "one"}));
+    let edit = call("edit_file", json!({"path": "a", "old_string": "one", "new_string": "two"}));
+    let world = World::new(&format!("{SANDBOX}[permissions]\ndefault = \"ask\""), &[write("a"), edit, write("b")]);
+    chat(&world).types("go\r").displays("Allow write_file(a)").types("p\r").displays("Allow write_file(b)");
+    assert_eq!(world.read("workspace/a"), "two");
+}
+
+#[test]
 fn a_host_is_one_question_and_always_holds_until_it_is_forgotten() {
     let listener = TcpListener::bind("127.0.0.2:0").unwrap();
     let address = listener.local_addr().unwrap();
@@ -148,6 +191,15 @@ fn a_host_is_one_question_and_always_holds_until_it_is_forgotten() {
 }
 
 #[test]
+fn a_turn_is_compared_undone_and_redone() {
+    let world = World::new(SANDBOX, &[bash("echo new > made"), say("Made.")]);
+    piped(&world, "make it\n/diff\n/undo\n").exits(0).prints("Made.").says("+new");
+    assert_eq!(world.read("workspace/made"), "");
+    piped(&world, "/redo\n").exits(0);
+    assert_eq!(world.read("workspace/made"), "new\n");
+}
+
+#[test]
 fn commands_change_the_model_and_the_session_and_an_unknown_one_is_refused() {
     let world = World::new("skills = [\"skills\"]", &[say("One."), say("Two.")]);
     std::fs::create_dir_all(world.root.join("skills/release")).unwrap();
@@ -157,10 +209,24 @@ fn commands_change_the_model_and_the_session_and_an_unknown_one_is_refused() {
     assert_eq!(world.hame(&["sessions"]).stdout, "");
 
     let lines = "/help\n/tools\n/release 2.0\n/fork copy\n/model script/other.json\nhello\n/new\n/sessions\n/sessions s\nback\n";
-    piped(&world, lines).exits(0).says("Ships it.").says("skill  allow").says("  copy  completed, 2 turns");
+    piped(&world, lines)
+        .exits(0)
+        .says("Ships it.")
+        .says("  allow  read")
+        .prints("One.\nAnother.\nTwo.")
+        .says("  copy  completed, 2 turns");
     assert!(prompts(&world, "s")[0].contains("2.0") && prompts(&world, "s")[0].contains("Tag, then push."));
     assert_eq!(prompts(&world, "s")[1], "back");
     world.hame(&["show", "copy"]).prints("Another.");
+}
+
+#[test]
+fn compact_sums_up_at_once_and_begins_no_turn() {
+    let world = World::new("", &[say(&"Long. ".repeat(2_000)), say(&"More. ".repeat(2_000)), say("Three.")]);
+    piped(&world, "one\ntwo\n/compact\n").exits(0).says("compacted the context");
+    let shown = world.hame(&["show", "s", "--json"]).lines().remove(0);
+    assert_eq!(shown["items"].as_array().unwrap().last().unwrap()["type"], "summary");
+    assert_eq!(shown["last_turn"]["status"], "completed");
 }
 
 #[test]

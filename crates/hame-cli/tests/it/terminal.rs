@@ -83,6 +83,22 @@ fn json_never_prompts_even_at_a_terminal() {
 }
 
 #[test]
+fn a_prefix_is_approved_for_the_session_or_for_the_project_and_nothing_wider() {
+    let config = format!("{SANDBOX}[permissions]\nask = [\"bash(touch *)\", \"bash(touch *.key)\", \"bash(mkdir *)\"]");
+    let replies = ["touch a", "touch b", "mkdir c", "touch d.key"].map(bash);
+    let world = World::new(&config, &replies);
+    let mut terminal = Terminal::start(world.turn(&["go"]));
+    terminal.shows("Allow bash(touch *): [p]").shows(QUESTION).types("a\n");
+    terminal.shows("$ mkdir c").shows(QUESTION).types("p\n");
+    terminal.shows("$ touch d.key").shows(QUESTION).types("\x04").exits(3);
+    assert!(world.root.join("workspace/b").exists() && world.root.join("workspace/c").exists());
+
+    let later = world.hame(&["run", "--config", "agent.toml", "--session", "later", "go"]).exits(3);
+    later.says("✓ bash touch b").says("$ mkdir c");
+    world.hame(&["show", "later"]).prints("approved by tester (always here)");
+}
+
+#[test]
 fn a_log_has_a_failed_commands_tail_and_with_verbose_all_output() {
     let world = World::new(SANDBOX, &[bash("seq 101 130"), bash("seq 201 230; exit 1"), say("Done.")]);
     let quiet = world.run(&["go"]).exits(0).says("exit code 1").says("  │ 230\n");

@@ -41,7 +41,14 @@ impl Machine {
                 root.forgive();
                 go_on(root, turn, plan);
             }
-            Input::Decide { request, decision, note, plan } => {
+            Input::Compact { plan } => {
+                root.close_calls(turn);
+                root.forgive();
+                turn.compacting = turn.stop.clone();
+                turn.go_on(plan);
+            }
+            Input::Decide { request, decision, note, plan, grants } => {
+                turn.grants.extend(grants);
                 root.decide(Approval { request, note }, decision, turn);
                 if turn.stop.is_some() {
                     go_on(root, turn, plan);
@@ -65,7 +72,7 @@ impl Machine {
                 root.close_calls(turn);
                 turn.halt = None;
                 if turn.number > 0 && matches!(turn.stop, None | Some(Stop::Waiting)) {
-                    turn.stop = Some(Stop::Cancelled);
+                    turn.stop = turn.compacting.take().or(Some(Stop::Cancelled));
                 }
             }
             Input::Tick => {}
@@ -108,12 +115,15 @@ impl Machine {
         let begun = self.turn.number > 0;
         let cancellable = begun && matches!(self.turn.stop, None | Some(Stop::Waiting));
         match input {
-            Input::Prompt { .. } if self.is_running() => Err(Refusal::Running),
-            Input::Prompt { .. } if self.turn.stop == Some(Stop::Waiting) => Err(Refusal::Waiting),
+            Input::Prompt { .. } | Input::Compact { .. } if self.is_running() => Err(Refusal::Running),
+            Input::Prompt { .. } | Input::Compact { .. } if self.turn.stop == Some(Stop::Waiting) => {
+                Err(Refusal::Waiting)
+            }
             Input::Decide { request, .. } if !self.waiting().contains(request) => Err(Refusal::NotWaiting),
             Input::Resume { .. } | Input::Steer { .. } | Input::Tick | Input::Done { .. } if !begun => {
                 Err(Refusal::NoTurn)
             }
+            Input::Compact { .. } if !begun => Err(Refusal::NoTurn),
             Input::Cancel if !cancellable => Err(Refusal::NoTurn),
             _ => Ok(()),
         }
@@ -136,7 +146,13 @@ impl Machine {
         if turn.span_start.is_some() {
             return turn.start_chore(Work::Snapshot);
         }
-        let halt = turn.halt.take();
+        let mut halt = turn.halt.take();
+        if let Some(earlier) = turn.compacting.take() {
+            if let Some(Stop::Failed { reason }) = halt {
+                turn.tell(Note::Warning { reason });
+            }
+            halt = Some(earlier).filter(|stop| !matches!(stop, Stop::Completed { .. })).or(halt);
+        }
         let answer = root.answer().filter(|_| turn.inbox.is_empty()).map(|answer| Stop::Completed { answer });
         turn.stop = answer.or(halt).or(Some(Stop::Waiting));
     }

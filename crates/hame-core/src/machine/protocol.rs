@@ -17,7 +17,17 @@ pub enum Input {
     /// Goes on with a turn that stopped short. In a running turn it means that all work in flight was lost.
     Resume { plan: Plan },
     /// A person decided the call that `request` describes. `note` says who, when and why.
-    Decide { request: Ref, decision: Decision, note: Ref, plan: Plan },
+    Decide {
+        request: Ref,
+        decision: Decision,
+        note: Ref,
+        plan: Plan,
+        /// The digests of patterns that are approved with it, for the session.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        grants: Vec<String>,
+    },
+    /// Shrinks the context between turns. The last turn then stops as it had, with its open calls closed.
+    Compact { plan: Plan },
     /// Adds a message from the user to the open turn.
     Steer { prompt: Ref },
     /// Stops the turn at once.
@@ -136,7 +146,7 @@ pub struct CallWork {
     pub risk: Risk,
     pub approval: Option<Approval>,
     pub tainted_by: Option<String>,
-    /// The digests of the calls that were approved for the session.
+    /// The digests of the calls and patterns that were approved for the session.
     pub grants: Vec<String>,
 }
 

@@ -118,6 +118,7 @@ impl Thread {
         let steered = self.id == 0 && !turn.inbox.is_empty();
         match self.phase {
             Phase::Calling(_) => {}
+            _ if turn.compacting.is_some() => self.compact(turn),
             _ if !turn.leave_span() => {}
             _ if steered => {
                 self.phase = Phase::Asking;
@@ -176,6 +177,18 @@ impl Thread {
         self.awaited = Some((turn.start(work), is_step));
     }
 
+    /// Compacts to a third, though the context may be far from full.
+    fn compact(&mut self, turn: &mut Turn) {
+        if self.trouble.is_squeezed_out() {
+            return turn.halt(Stop::Limit(Limit::Context));
+        }
+        let budget =
+            self.tokens.min(turn.plan.window().unwrap_or(u64::MAX)) / 3 / SQUEEZES[self.trouble.squeezes as usize];
+        let delay_millis = std::mem::take(&mut self.trouble.delay_millis);
+        let work = Work::Compact { thread: self.view(turn), task: self.task, budget, delay_millis };
+        self.awaited = Some((turn.start(work), false));
+    }
+
     /// The size to compact to, if the next request is or may be too long.
     fn compaction_budget(&self, turn: &Turn) -> Option<u64> {
         let Trouble { squeezes, overflowed, .. } = self.trouble;
@@ -228,6 +241,9 @@ impl Thread {
                 self.transcript = Transcript { head: Some(head), tail: Vec::new() };
                 self.tokens = tokens;
                 self.trouble.compacted();
+                if let Some(earlier) = turn.compacting.take().filter(|stop| !matches!(stop, Stop::Completed { .. })) {
+                    turn.halt(earlier);
+                }
                 let is_too_much = self.window(turn).is_some_and(|window| tokens > window - window / 10);
                 self.incompressible = if is_too_much { tokens } else { 0 };
             }

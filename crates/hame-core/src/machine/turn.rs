@@ -18,6 +18,9 @@ pub(super) struct Turn {
     /// Set once the turn is to stop: nothing new starts, and work in flight may end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub halt: Option<Stop>,
+    /// Set during a compaction that a person asked for: how the turn had stopped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compacting: Option<Stop>,
     /// Prompts that have not passed their hooks yet.
     #[serde(skip_serializing_if = "VecDeque::is_empty")]
     pub inbox: VecDeque<Ref>,

@@ -1,5 +1,6 @@
 //! Decides from the permission rules whether a call runs, asks or is blocked, and says why.
 
+mod call_pattern;
 mod command_pattern;
 mod path_pattern;
 mod permissions;
@@ -9,6 +10,7 @@ mod shell;
 use serde::{Deserialize, Serialize};
 
 use crate::{Risk, Verdict, nearest};
+pub use call_pattern::CallPattern;
 use command_pattern::Fit;
 pub use permissions::{Mode, Permissions, also_guard_irreversible, rule_lists};
 use rule::Rule;

@@ -4,6 +4,7 @@ mod plan;
 mod queue;
 
 use hame_core::message::{CallStatus, Usage};
+use hame_core::rules::CallPattern;
 use hame_core::{Risk, Status};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -184,6 +185,10 @@ pub struct PendingCall {
     /// For a change to a file, its diff.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
+    /// What [`Decision::approve_patterns`](crate::Decision::approve_patterns) would approve: its file, or the prefix of
+    /// each command that asks. There are none if only the call itself can be approved.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patterns: Vec<CallPattern>,
     /// The subagent that made the call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subagent: Option<String>,

@@ -4,7 +4,7 @@ use hame_core::Ref;
 use hame_core::machine::{self, Input, Machine, Plan};
 
 use crate::executor::pending_calls;
-use crate::records::{DecisionNote, Records, now_millis};
+use crate::records::{DecisionNote, Records, Request, now_millis};
 use crate::{Error, ErrorKind, Result, text};
 
 const LONGEST_REASON: usize = 30_000;
@@ -15,11 +15,12 @@ pub struct Decision {
     kind: machine::Decision,
     by: String,
     reason: String,
+    with_patterns: bool,
 }
 
 impl Decision {
     fn new(kind: machine::Decision, reason: String) -> Self {
-        Self { kind, by: String::new(), reason }
+        Self { kind, by: String::new(), reason, with_patterns: false }
     }
 
     /// It runs, once.
@@ -30,6 +31,12 @@ impl Decision {
     /// It runs, and so does the same tool with the same arguments later in the session, until an untrusted tool answers.
     pub fn approve_for_session() -> Self {
         Self::new(machine::Decision::ForSession, String::new())
+    }
+
+    /// It runs, and so do later calls of the session that its [`patterns`](crate::PendingCall::patterns) cover, until an
+    /// untrusted tool answers.
+    pub fn approve_patterns() -> Self {
+        Self { with_patterns: true, ..Self::approve() }
     }
 
     /// It does not run, and the model is told `reason`.
@@ -56,7 +63,12 @@ impl Decision {
             (self.kind != machine::Decision::Deny, text::clip(&self.reason, LONGEST_REASON).into());
         let note =
             records.put(&DecisionNote { approved, by: text::clip(&self.by, 1_000).into(), at: now_millis(), reason });
-        Ok(Input::Decide { request, decision: self.kind, note, plan })
+        let mut grants = Vec::new();
+        if self.with_patterns {
+            grants
+                .extend(records.get::<Request>(request).await?.pending.patterns.iter().map(|pattern| pattern.digest()));
+        }
+        Ok(Input::Decide { request, decision: self.kind, note, plan, grants })
     }
 
     pub(crate) fn redacted(mut self, secrets: &crate::text::redact::Secrets) -> Self {

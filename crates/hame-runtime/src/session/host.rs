@@ -83,6 +83,7 @@ pub enum Start {
         order: Option<u64>,
     },
     Resume,
+    Compact,
     Decide(Option<String>, Decision),
 }
 

@@ -171,6 +171,12 @@ impl Session {
         Run::new(self, Ok(Start::Resume))
     }
 
+    /// Sums up the earlier conversation now, as happens by itself when the context is nearly full. A notice says what came
+    /// of it, and the result is the last turn's once more. It is refused while a turn is running, interrupted or waiting.
+    pub fn compact(&self) -> Run {
+        Run::new(self, Ok(Start::Compact))
+    }
+
     /// Lets a waiting call run once, and goes on with the turn. `by` says who approved it.
     pub fn approve(&self, call: &str, by: impl Into<String>) -> Run {
         self.decide(Some(call), Decision::approve().by(by))

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use hame_core::size;
-use hame_sandbox::{Command, Ending, Grants, Stream};
+use hame_sandbox::{Command, Ending, Grants, HostPrompt, Stream};
 
 use crate::tools::tool::Demands;
 use crate::workspace::terminal::render;
@@ -80,29 +80,33 @@ impl Program {
         };
         let sandboxes = &context.scope.sandboxes;
         let ending = match &self.place {
-            Place::Sandbox => within(time, context.workspace().await?.exec(command, &mut sink)).await,
+            Place::Sandbox => within(context, time, context.workspace().await?.exec(command, &mut sink)).await,
             Place::OwnSandbox(grants) => {
-                within(time, sandboxes.granted(context, grants).await?.exec(command, &mut sink)).await
+                within(context, time, sandboxes.granted(context, grants).await?.exec(command, &mut sink)).await
             }
             Place::Host(folder) => {
                 let mut env: Vec<_> = std::env::vars_os().collect();
                 env.extend(context.scope.folder().map(|workspace| ("HAME_WORKSPACE".into(), workspace.into())));
-                within(time, hame_sandbox::host::exec(command, folder, env, &mut sink)).await
+                within(context, time, hame_sandbox::host::exec(command, folder, env, &mut sink)).await
             }
         };
         Ok(Finished { stdout: stdout.take_text(), ..Finished::new(both.take_text(), ending.transpose()?, time) })
     }
 }
 
-/// Gives a command its time. One that ended while hame was suspended keeps its result.
-pub(super) async fn within<T>(time: Duration, command: impl Future<Output = T>) -> Option<T> {
+/// Gives a command its time. One that ended while hame was suspended keeps its result, and the time that a person
+/// takes to answer about a host is not counted.
+pub(super) async fn within<T>(context: &Context, time: Duration, command: impl Future<Output = T>) -> Option<T> {
     let began = Instant::now();
     let mut command = pin!(command);
-    match tokio::time::timeout(time, &mut command).await {
-        Ok(ended) => Some(ended),
-        Err(_) if began.elapsed() > time.saturating_add(LATE) => tokio::time::timeout(LATE * 4, command).await.ok(),
-        Err(_) => None,
+    let ended = match context.deps::<HostPrompt>() {
+        Some(prompt) => prompt.timeout(time, &mut command).await,
+        None => tokio::time::timeout(time, &mut command).await.ok(),
+    };
+    if ended.is_none() && began.elapsed() > time.saturating_add(LATE) {
+        return tokio::time::timeout(LATE * 4, command).await.ok();
     }
+    ended
 }
 
 impl Finished {

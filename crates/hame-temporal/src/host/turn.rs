@@ -111,6 +111,7 @@ impl Client<'_> {
                 return Ok(Handed::Needless);
             }
             Start::Resume => Input::Resume { plan },
+            Start::Compact => Input::Compact { plan },
             Start::Decide(call, decision) => {
                 host::decision_input(self.session, decision, call.as_deref(), records, machine).await?
             }
@@ -155,7 +156,7 @@ impl Client<'_> {
         let executor = self.executor()?;
         let Some(folder) = executor.folder() else { return Ok(None) };
         let files = Files::new(&self.cluster.objects, &self.view.head.header);
-        let snapshot = files.take(folder.into(), executor.snapshot_options()).await?;
+        let snapshot = files.take(folder.into(), executor.upload_options().await).await?;
         let matters = |reason| !matches!(reason, Reason::Ignored | Reason::Hidden | Reason::Special);
         if let Some(left_out) = files.left_out(&snapshot, matters).await? {
             self.watch.tell(left_out);

@@ -251,6 +251,7 @@ impl Schedule {
 pub fn admits(machine: &Machine, input: &Input) -> Result<(), Refusal> {
     match input {
         Input::Prompt { .. } | Input::Resume { .. } | Input::Decide { .. } | Input::Cancel => machine.admits(input),
+        Input::Compact { .. } => machine.admits(input),
         Input::Steer { .. } if machine.is_running() => Ok(()),
         _ => Err(Refusal::NoTurn),
     }

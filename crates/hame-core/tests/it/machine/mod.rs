@@ -30,6 +30,7 @@ fn every_call_gets_one_result_in_order_and_none_runs_unallowed_whatever_happens(
                     world.resume();
                 }
                 6 if world.machine.is_running() => world.lose_some(),
+                7 => drop(world.feed(Input::Compact { plan: world.plan.clone() })),
                 _ => drop(world.go_on() || world.prompt()),
             }
         }
@@ -147,4 +148,27 @@ fn the_faults_of_stored_histories_have_the_effects_that_they_had() {
     assert!(matches!(delays(passing(Some(121_000))), (delays, Stop::Failed { .. }) if delays == [0]));
     assert!(matches!(delays(Fault::Lasting), (delays, Stop::Failed { .. }) if delays == [0]));
     assert_eq!(delays(Fault::Overflow), (vec![0; 5], Stop::Limit(Limit::Context)));
+}
+
+#[test]
+fn a_compaction_that_a_person_asks_for_does_nothing_else_and_leaves_the_turn_as_it_stopped() {
+    for seed in 0..100 {
+        let mut world = World::new(seed);
+        world.prompt();
+        for _ in 0..seed % 20 {
+            world.go_on();
+        }
+        world.feed(Input::Cancel);
+        while world.machine.is_running() {
+            world.finish_some();
+        }
+        let stop = world.machine.stop().cloned();
+        world.failure_odds = 3;
+        assert!(world.feed(Input::Compact { plan: world.plan.clone() }) && world.machine.is_running());
+        while world.machine.is_running() {
+            assert!(matches!(world.in_flight[..], [(_, Work::Compact { .. })]), "{:?}", world.in_flight);
+            world.finish_some();
+        }
+        assert_eq!(world.machine.stop(), stop.as_ref());
+    }
 }

@@ -175,8 +175,11 @@ impl World {
             self.approved.insert(self.requests[&request]);
         }
         let (note, plan) = (self.record(), self.plan.clone());
-        assert!(self.feed(Input::Decide { request, decision, note, plan: plan.clone() }));
-        assert!(!self.feed(Input::Decide { request, decision, note, plan }), "one call was decided twice");
+        assert!(self.feed(Input::Decide { request, decision, note, plan: plan.clone(), grants: Vec::new() }));
+        assert!(
+            !self.feed(Input::Decide { request, decision, note, plan, grants: Vec::new() }),
+            "one call was decided twice"
+        );
     }
 
     /// Ends one piece of the work in flight, any one.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use hame_core::Verdict;
-use hame_core::rules::{Facts, Subject};
+use hame_core::rules::{CallPattern, Facts, Subject};
 use serde_json::{Value, json};
 
 use super::Stopped;
@@ -78,6 +78,23 @@ async fn verdict_on(context: &Context, facts: &Facts, call: &ToolCall) -> Verdic
             verdict.strictest(judged.unwrap_or_else(|fault| Verdict::deny(format!("the policy failed: {fault}"))));
     }
     verdict
+}
+
+/// What could be approved in place of the one call. Only rules can be answered so: a policy may ask for any reason.
+pub(super) fn patterns(context: &Context, facts: &Facts) -> Vec<CallPattern> {
+    let mut all = Vec::new();
+    if !context.scope.agent.harness.policies.is_empty() {
+        return all;
+    }
+    for rules in context.scope.rules().filter(|rules| matches!(rules.judge(facts), Verdict::Ask(_))) {
+        let mut patterns = rules.patterns(facts);
+        if patterns.is_empty() {
+            return patterns;
+        }
+        patterns.retain(|pattern| !all.contains(pattern));
+        all.append(&mut patterns);
+    }
+    all
 }
 
 /// What an approval is bound to: the tool's definition, the arguments, and the file to which they lead.

@@ -101,7 +101,9 @@ async fn pass_for(context: Context, work: CallWork, script: Option<&Script>) -> 
         }
         let digest = judge::digest(tool, &stored, &judgement.facts);
         let approved = shown.filter(|shown| shown.digest == digest);
-        if approved.is_some() || !work.grants.contains(&digest) {
+        let patterns = judge::patterns(&context, &judgement.facts);
+        let is_covered = !patterns.is_empty() && patterns.iter().all(|it| work.grants.contains(&it.digest()));
+        if approved.is_some() || !(is_covered || work.grants.contains(&digest)) {
             let mut question = Box::pin(Question::new(&context, tool, &stored)).await?;
             let reason = match &approved {
                 Some(shown) => Box::pin(question.news_since(&context, shown)).await?,
@@ -167,6 +169,7 @@ fn park(
         risk: tool.risk,
         // A preview with a hole in it would hide what is approved, so the arguments are shown in its place.
         preview: question.preview.filter(|preview| preview.len() <= LONGEST_PREVIEW),
+        patterns: judge::patterns(context, &judgement.facts),
         subagent: context.subagent().map(str::to_owned),
         seq: None,
     };

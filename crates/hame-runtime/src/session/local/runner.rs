@@ -102,6 +102,7 @@ impl Runner {
         self.describe()?;
         let input = match start {
             Start::Resume => Input::Resume { plan },
+            Start::Compact => Input::Compact { plan },
             Start::Decide(call, decision) => {
                 let input = self.decision(call.as_deref(), decision).await?;
                 if crashed {

@@ -66,7 +66,7 @@ impl Shell {
         let command = Command::new([program, "-c", &format!("{prelude}{line}")]).stdin(input);
         let spool = Spool::for_command();
         let mut sink = |stream, bytes: &[u8]| spool.push(stream, bytes);
-        let running = within(time, workspace.exec(command, &mut sink));
+        let running = within(context, time, workspace.exec(command, &mut sink));
         let ending = self.attend(context, workspace, &spool, running).await.transpose()?;
         Ok(Finished::new(spool.take_all(), ending, time))
     }
