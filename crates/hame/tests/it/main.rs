@@ -5,6 +5,7 @@ mod bound_sessions;
 mod builtin_tools;
 mod compaction;
 mod damage;
+mod file_changes;
 mod formats;
 mod function_tools;
 mod hooks;

@@ -176,12 +176,131 @@ async fn deleting_a_session_frees_its_space_and_leaves_its_fork_whole() {
 }
 
 #[tokio::test]
-async fn a_store_in_memory_takes_back_the_words_and_admits_that_the_files_stay() {
-    let desk = Desk::on(|_| Store::memory(), turn("echo 1 > a")).await;
-    desk.session.run("go").await.unwrap();
-    assert_eq!(desk.session.write_files(desk.top.path().join("copy")).await.unwrap_err().kind(), ErrorKind::Refused);
-    assert!(desk.session.rewind().await.unwrap().unrecorded && desk.read("a").is_some());
-    assert!(desk.session.messages().await.unwrap().is_empty());
+async fn rewinds_are_undone_in_turn_until_the_session_goes_on_also_with_a_store_in_memory() {
+    let desk = Desk::on(|_| Store::memory(), [turn("echo 1 > a"), turn("echo 2 > a; touch b")].concat()).await;
+    for prompt in ["first", "second"] {
+        desk.session.run(prompt).await.unwrap();
+    }
+    let messages = desk.session.messages().await.unwrap();
+    for _ in 0..2 {
+        desk.session.rewind().await.unwrap();
+    }
+    assert!(desk.read("a").is_none() && desk.session.messages().await.unwrap().is_empty());
+    for (turns, a) in [
+        (
+            1, "1
+",
+        ),
+        (
+            2, "2
+",
+        ),
+    ] {
+        assert_eq!((desk.session.undo_rewind().await.unwrap().turns, desk.read("a")), (turns, Some(a.into())));
+    }
+    assert_eq!(desk.session.messages().await.unwrap(), messages);
+    assert_eq!(desk.session.info().await.unwrap().title, "first");
+    assert_eq!(desk.session.undo_rewind().await.unwrap_err().kind(), ErrorKind::Refused);
+    desk.session.replay().await.unwrap();
+
+    assert_eq!(names(&desk.session.rewind().await.unwrap().restored), ["a", "b"]);
+    desk.session.run("third").await.unwrap();
+    assert_eq!(desk.session.undo_rewind().await.unwrap_err().kind(), ErrorKind::Refused);
+}
+
+#[tokio::test]
+async fn a_rewind_that_died_before_its_report_takes_back_no_second_turn() {
+    let desk = Desk::new([turn("echo 1 > a"), turn("echo 2 > a")].concat()).await;
+    for prompt in ["first", "second"] {
+        desk.session.run(prompt).await.unwrap();
+    }
+    let store = desk.store.clone();
+    tokio::spawn(async move { store.rewind_with("s", |_| panic!("killed")).await }).await.unwrap_err();
+    let again = desk.session.rewind().await.unwrap();
+    assert_eq!((again.repeated, again.turns, names(&again.restored)), (true, 1, vec!["a"]));
+    assert_eq!(
+        desk.read("a"),
+        Some(
+            "1
+"
+            .into()
+        )
+    );
+    assert_eq!(desk.session.rewind().await.unwrap().turns, 0);
+}
+
+/// Plays a person who saves a file while the model thinks, and a formatter that runs on the answer.
+struct Bystanders(PathBuf);
+
+#[async_trait]
+impl Hook for Bystanders {
+    async fn pre_llm_call(&self, _: &Context, messages: &[std::sync::Arc<Message>]) -> anyhow::Result<Flow> {
+        fs::write(self.0.join("person"), messages.len().to_string())?;
+        Ok(Flow::Continue)
+    }
+
+    async fn post_agent_turn(&self, _: &Context, _: &str) -> anyhow::Result<Flow<String>> {
+        fs::write(self.0.join("hook"), "")?;
+        Ok(Flow::Continue)
+    }
+}
+
+#[tokio::test]
+async fn a_change_is_the_turns_only_if_a_call_or_a_hook_made_it() {
+    let work = TempDir::new().unwrap();
+    let harness = Harness::new().sandbox(LocalSandbox::new(work.path())).hook(Bystanders(work.path().into()));
+    let (agent, _) = agent(harness, [bash("touch one"), bash("touch two"), Reply::say("done")]);
+    let session = agent.session().open().await.unwrap();
+    assert_eq!(session.run("go").await.unwrap().changed, ["hook", "one", "two"]);
+    session.replay().await.unwrap();
+    let rewind = session.rewind().await.unwrap();
+    assert_eq!((names(&rewind.restored), names(&rewind.kept)), (vec!["hook", "one", "two"], vec!["person"]));
+}
+
+#[tokio::test]
+async fn a_diff_covers_one_turn_or_all_and_shows_no_secret() {
+    let desk = Desk::new([turn("echo 1 > a; touch x.log"), turn("echo 2 > a; mv .env old")].concat()).await;
+    desk.write(
+        ".gitignore",
+        "*.log
+.env
+",
+    );
+    desk.write(
+        ".env",
+        "API_KEY=tok-7c1e9a4b2f8d6035e1a7
+",
+    );
+    assert_eq!(desk.session.run("first").await.unwrap().changed, ["a"]);
+    desk.write("mine", "between turns");
+    assert_eq!(desk.session.run("second").await.unwrap().changed, ["a", "old"]);
+    for (turn, end, left_out) in [
+        (
+            Some(1),
+            "@@
++1
+",
+            0,
+        ),
+        (
+            Some(2),
+            "@@
+-1
++2
+",
+            1,
+        ),
+        (
+            None, "@@
++2
+", 1,
+        ),
+    ] {
+        let diff = desk.session.diff(turn).await.unwrap();
+        assert!(diff.patch.ends_with(end) && diff.patch.matches("diff --git").count() == 1, "{}", diff.patch);
+        assert_eq!(diff.left_out.len(), left_out);
+    }
+    assert_eq!(desk.session.diff(Some(3)).await.unwrap_err().kind(), ErrorKind::Config);
 }
 
 #[tokio::test]
