@@ -76,7 +76,7 @@ async fn probe() -> Result<Diagnosis, Failure> {
     let findings = findings([
         (true, "files outside the workspace cannot be read, written or removed"),
         (namespaces || landlock.stops_truncating(), "files outside the workspace cannot be emptied"),
-        (private, "files outside the workspace keep their mode, owner and times"),
+        (private, "files outside the workspace keep their mode and owner"),
         (namespaces, "files outside the workspace cannot be seen with stat"),
         (true, "changes to git's hooks, and to other files that the host would execute, are refused or undone"),
         (namespaces, "`hide`"),

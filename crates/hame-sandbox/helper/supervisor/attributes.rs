@@ -66,7 +66,7 @@ fn file_of(call: &Call) -> Result<File, Failure> {
             return fail(errno::EBADF);
         }
         call::FCHMOD | call::FCHOWN | call::FSETXATTR | call::FREMOVEXATTR => return by_descriptor(),
-        call::UTIMENSAT | call::FUTIMESAT if call.arguments[1] == 0 && call.int(0) >= 0 => return by_descriptor(),
+        call::FUTIMESAT if call.arguments[1] == 0 && call.int(0) >= 0 => return by_descriptor(),
         call::FCHMODAT | call::FUTIMESAT => (call.int(0), 1, 0),
         call::FCHMODAT2 | call::UTIMENSAT => (call.int(0), 1, call.int(3)),
         call::FCHOWNAT => (call.int(0), 1, call.int(4)),

@@ -65,7 +65,8 @@ impl Supervisor {
                 // Opened first, so that the check is not of a later process with the same id.
                 let folder = folder_in_proc(process)?;
                 if !self.is_inside(process as i32)? {
-                    return fail(errno::ENOENT);
+                    // As if it had just ended, which whatever lists processes must expect.
+                    return fail(errno::ESRCH);
                 }
                 (folder, parts.as_path())
             }

@@ -241,10 +241,11 @@ impl Supervisor {
     }
 
     fn admit_tcp(&self, mut address: SocketAddr) -> Result<(), Failure> {
+        // Docker leads this port on the loopback to its own resolver, whoever listens there.
+        if address.port() == DNS_PORT {
+            return fail(errno::ENETUNREACH);
+        }
         if !is_local(address) {
-            if address.port() == DNS_PORT {
-                return fail(errno::ENETUNREACH);
-            }
             let fact = format!(
                 "The sandbox refused a direct connection to {address}. Hosts in `network` are reached through the proxy \
                  that HTTPS_PROXY names; a program that ignores it needs the user to set `network = \"open\"` in [sandbox]."

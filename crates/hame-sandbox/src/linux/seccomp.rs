@@ -18,7 +18,7 @@ const MACHINE: u32 = 0xc000_0000
     };
 const X32_CALLS: u32 = 0x4000_0000;
 
-/// Offsets in `struct seccomp_data`. The kernel ignores the upper half of each argument that is tested here.
+/// Offsets in `struct seccomp_data`. The kernel ignores the upper half of each number that is tested here.
 const NUMBER: u32 = 0;
 const ARCHITECTURE: u32 = 4;
 const ARGUMENTS: u32 = 16;
@@ -109,9 +109,16 @@ pub(super) fn for_supervisor(supervised: Supervised) -> Vec<u8> {
 }
 
 fn supervise_files(program: &mut Program, Supervised { hidden_paths, .. }: Supervised) {
-    let left_to_landlock = if hidden_paths { libc::O_PATH } else { libc::O_PATH | libc::O_DIRECTORY };
-    program.on(&[call::OPENAT], &if_any_bit(2, left_to_landlock, ALLOW, ASK));
-    program.on(&[call::OPEN], &if_any_bit(1, left_to_landlock, ALLOW, ASK));
+    let open = |flags| {
+        if hidden_paths {
+            return if_any_bit(flags, libc::O_PATH, ALLOW, ASK);
+        }
+        // Archivers and compilers make new files in this way. Shared memory is opened for reading too.
+        let unless_new = if_any_bit(flags, libc::O_WRONLY, &if_any_bit(flags, libc::O_EXCL, ALLOW, ASK), ASK);
+        if_any_bit(flags, libc::O_PATH | libc::O_DIRECTORY, ALLOW, &unless_new)
+    };
+    program.on(&[call::OPENAT], &open(2));
+    program.on(&[call::OPEN], &open(1));
     program.on(&[call::CREAT, call::LINK, call::LINKAT, call::UNLINK], ASK);
     if hidden_paths {
         program.on(&[call::UNLINKAT, call::RENAME, call::RENAMEAT, call::RENAMEAT2, call::TRUNCATE], ASK);
@@ -121,7 +128,9 @@ fn supervise_files(program: &mut Program, Supervised { hidden_paths, .. }: Super
     }
     program.on(&[call::CHMOD, call::FCHMOD, call::FCHMODAT, call::FCHMODAT2], ASK);
     program.on(&[call::CHOWN, call::FCHOWN, call::FCHOWNAT, call::LCHOWN], ASK);
-    program.on(&[call::UTIME, call::UTIMES, call::FUTIMESAT, call::UTIMENSAT], ASK);
+    program.on(&[call::UTIME, call::UTIMES, call::FUTIMESAT], ASK);
+    // With no path it sets the times of an open file, as archivers do for each one. Landlock let the command open it.
+    program.on(&[call::UTIMENSAT], &if_null(1, ALLOW, ASK));
     program.on(&[call::SETXATTR, call::LSETXATTR, call::FSETXATTR], ASK);
     program.on(&[call::REMOVEXATTR, call::LREMOVEXATTR, call::FREMOVEXATTR], ASK);
     program.on(&[call::SETXATTRAT, call::REMOVEXATTRAT, call::FILE_SETATTR], &[fail(libc::ENOSYS)]);
@@ -197,6 +206,12 @@ fn if_among(argument: u32, values: &[i32], then: &[Instruction], otherwise: &[In
     }
     rule.extend(otherwise);
     rule
+}
+
+/// For a pointer, of which both halves count.
+fn if_null(argument: u32, then: &[Instruction], otherwise: &[Instruction]) -> Vec<Instruction> {
+    let upper_half = [load(ARGUMENTS + 8 * argument + 4), jump(BPF_JEQ, 0, 0, then.len() as u8)];
+    if_among(argument, &[0], &[&upper_half, then, otherwise].concat(), otherwise)
 }
 
 fn if_any_bit(argument: u32, bits: i32, then: &[Instruction], otherwise: &[Instruction]) -> Vec<Instruction> {

@@ -138,6 +138,10 @@ async fn only_the_sandboxs_own_processes_are_seen_and_signalled(kind: Kind) {
     inside.fails(&lines(&tries(&id))).await;
     inside.fails(&[&python(&format!("signal.pidfd_send_signal(os.pidfd_open({id}), signal.SIGCONT)"))]).await;
     assert!(inside.read(format!("/proc/{id}/cmdline")).await.is_err());
+    // psutil lists `/proc`, and stops at any other error for a process whose folder is there.
+    if kind.is_supervised() {
+        assert!(inside.run(&format!("cat /proc/{id}/stat")).await.output.contains("No such process"));
+    }
     assert!(!inside.ok("ps -ef").await.contains(&theirs));
     neighbour.kill().and_then(|()| neighbour.wait()).unwrap();
 
