@@ -20,8 +20,6 @@ mod local;
 mod macos;
 mod outside;
 #[cfg(all(feature = "local", any(helper, target_os = "macos")))]
-mod per_session;
-#[cfg(all(feature = "local", any(helper, target_os = "macos")))]
 mod policy;
 #[cfg(all(feature = "local", any(helper, target_os = "macos")))]
 mod proxy;

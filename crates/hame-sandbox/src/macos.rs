@@ -72,7 +72,7 @@ pub(crate) fn start(settings: &Settings, needs: &Needs, program: &Path) -> Resul
         return Err(SandboxError::new("the sandbox cannot enforce `memory_mb` or `processes` on macOS; remove them"));
     }
     let failed = |error: io::Error| SandboxError::new(error.to_string());
-    let mut policy = Policy::for_session(settings, needs, Programs::Host)?;
+    let mut policy = Policy::new(settings, needs, Programs::Host)?;
     policy.show_system(SYSTEM_FOLDERS, RootOnly::search());
     let Scratch { folder, home, temporary } = policy.make_scratch()?;
     policy.layout.hollow_out();

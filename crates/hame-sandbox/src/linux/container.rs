@@ -50,7 +50,7 @@ pub(crate) async fn start(image: &str, settings: &Settings, needs: &Needs) -> Re
     if image.is_empty() || image.starts_with('-') {
         return Err(SandboxError::new("kind = \"container\" needs an `image`, such as \"python:3.13\""));
     }
-    let mut policy = Policy::for_session(settings, needs, Programs::Image)?;
+    let mut policy = Policy::new(settings, needs, Programs::Image)?;
     let engine = engine(&policy.outside).await.map_err(SandboxError::new)?;
     let Scratch { folder: scratch, home, .. } = policy.make_scratch()?;
     furnish(scratch.path()).map_err(cannot_start)?;

@@ -28,7 +28,7 @@ pub(super) async fn start(settings: &Settings, needs: &Needs) -> Result<Confined
     let root_only = RootOnly::search();
     let init = embedded::start(mode, &settings.outside())?;
 
-    let mut policy = Policy::for_session(settings, needs, Programs::Host)?;
+    let mut policy = Policy::new(settings, needs, Programs::Host)?;
     let home = make_room(&mut policy);
     policy.show_system(SYSTEM_FOLDERS, root_only);
     let hollow = policy.layout.hollow_out();

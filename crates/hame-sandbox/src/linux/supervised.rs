@@ -48,7 +48,7 @@ async fn try_start(
     why: &str,
     supervised: bool,
 ) -> Result<Confined, Failure> {
-    let mut policy = Policy::for_session(settings, needs, Programs::Host)?;
+    let mut policy = Policy::new(settings, needs, Programs::Host)?;
     refuse_unenforceable(settings, &policy, why, supervised)?;
     let init = embedded::start(plan::LANDLOCK, &policy.outside)?;
     policy.show_system(SYSTEM_FOLDERS, RootOnly::search());

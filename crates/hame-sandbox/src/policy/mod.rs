@@ -58,10 +58,20 @@ impl Policy {
         let (outside, facts) = (settings.outside(), Facts::default());
         settings.check(needs)?;
         let grants = settings.grants(needs)?;
-        let layout = Layout::new(settings, needs, &outside)?;
+        let mut layout = Layout::new(settings, needs, &outside)?;
         let table = if needs.grants.is_some() { "this tool's own table" } else { "[sandbox]" };
-        let proxy = Proxy::new(grants, table, &outside, facts.clone())?;
+        let mut proxy = Proxy::new(grants, table, &outside, facts.clone())?;
+        // A tool's own grants are all that it gets.
+        if needs.grants.is_none() {
+            proxy.allow(&needs.hosts)?;
+            proxy.prompt = needs.host_prompt.clone();
+        }
         let home = Home::new(&outside, &layout, needs, programs, proxy.authority());
+        if needs.read_only {
+            for region in layout.regions.values_mut() {
+                *region = Region::Read.min(*region);
+            }
+        }
         Ok(Self { passed: outside.pick(&grants.env), outside, layout, home, proxy, facts })
     }
 
