@@ -17,7 +17,7 @@ use self::complaint::{Complaint, FileError};
 use self::printed::{Printed, Tee};
 use crate::policy::{Layout, Policy, Region, real};
 use crate::running::{Output, Running};
-use crate::{Ending, Process, SandboxError};
+use crate::{Ending, Process, SandboxError, Stream};
 
 const TEMPORARY_FOLDERS: [&str; 5] = ["/tmp", "/var/tmp", "/dev/shm", "/private/tmp", "/private/var/tmp"];
 
@@ -63,13 +63,18 @@ impl Explainer {
 
     /// Runs a command to its end, and explains what it complained of.
     pub async fn finish(&self, running: Running, input: &[u8], output: Output<'_>) -> Result<Ending, SandboxError> {
-        let mut printed = Printed::default();
+        // Kept apart, since a flood on one stream may be read after an error on the other.
+        let mut stdout = Printed::default();
+        let mut stderr = Printed::default();
         let mut tee = |stream, bytes: &[u8]| {
-            printed.push(bytes);
+            match stream {
+                Stream::Stdout => stdout.push(bytes),
+                Stream::Stderr => stderr.push(bytes),
+            }
             output(stream, bytes);
         };
         let ending = running.finish(input, &mut tee).await?;
-        Ok(self.explain(&printed.text(), ending))
+        Ok(self.explain(&format!("{}\n{}", stderr.text(), stdout.text()), ending))
     }
 
     /// The same for a long-lived program, by its standard error alone.
