@@ -80,7 +80,9 @@ impl Setting {
 
 /// The settings of a file, or none if it is missing or malformed.
 pub(crate) fn read(path: &Path) -> Vec<Setting> {
-    read_small(path).and_then(|text| parse(&text)).unwrap_or_default()
+    let text = read_small(path).unwrap_or_default().replace("\r\n", "\n");
+    // Git puts up with these, and one of them must not cost the user every setting.
+    parse(&text.replace(['\r', '\0'], " ")).unwrap_or_default()
 }
 
 /// The settings in a text, in order. None if git would refuse it, or might read it differently.
@@ -266,6 +268,13 @@ mod tests {
             assert!(!left.contains("evil") && left.contains("pager = less") && left.contains("name = A"), "{left}");
         }
         assert_eq!(vetted(&USERS.replace("pager", "#")), parse(USERS));
+    }
+
+    #[test]
+    fn a_stray_control_character_does_not_lose_the_users_settings() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "[user]\r\r\nname = A\0\n").unwrap();
+        assert_eq!(read(file.path()), [Setting::new("user", None, "name", "A")]);
     }
 
     #[test]
