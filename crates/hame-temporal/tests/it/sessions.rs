@@ -94,6 +94,21 @@ async fn a_waiting_session_holds_no_worker_and_keeps_what_it_built() {
 }
 
 #[tokio::test]
+async fn the_workspaces_own_secrets_are_not_uploaded() {
+    let rig = Rig::new([Reply::say("Done.")]).await;
+    fs::create_dir(rig.path("workspace/.git")).unwrap();
+    fs::write(rig.path("workspace/.git/config"), "[remote \"a\"]\nurl = https://ci:tok-7c1e9a4b@example.com/a")
+        .unwrap();
+    fs::write(rig.path("workspace/notes"), "It is tok-7c1e9a4b.").unwrap();
+    fs::write(rig.path("workspace/input"), "ordinary").unwrap();
+    let (_worker, session) = (rig.worker(), rig.session().await);
+    ended(session.run("Go.")).await;
+    session.write_files(rig.path("copy")).await.unwrap();
+    let copied = [".git/config", "notes", "input"].map(|name| rig.path("copy").join(name).exists());
+    assert_eq!(copied, [false, false, true]);
+}
+
+#[tokio::test]
 async fn any_client_can_steer_and_cancel_and_the_turn_can_be_resumed() {
     let rig = Rig::new([call("slow"), call("slow"), Reply::say("Done.")]).await;
     let (_worker, session) = (rig.worker(), rig.session().await);
