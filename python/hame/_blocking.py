@@ -7,11 +7,18 @@ import concurrent.futures
 import contextlib
 import contextvars
 import inspect
+import os
+import selectors
+import signal
 import threading
-from collections.abc import Awaitable, Callable
+import weakref
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_SECONDS_TO_CLOSE = 2
+_of_thread = threading.local()
 
 
 async def invoke(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
@@ -46,27 +53,96 @@ def _in_thread(function: Callable[[], T]) -> concurrent.futures.Future[T]:
 def run_sync(awaitable: Awaitable[T]) -> T:
     """Waits for any of hame's awaitables in code that is not async: a script, or a notebook.
 
-    Where a loop is running already, as in a notebook, the work gets a loop of its own in another thread.
+    Each thread keeps one event loop for this, so a client that a tool has made works in that thread's next call too.
+    Where a loop is running already, as in a notebook, the kept one runs in another thread.
     Ctrl-C cancels the work, and ends its commands, before `KeyboardInterrupt` is raised.
     """
-    started: concurrent.futures.Future[asyncio.Task[Any]] = concurrent.futures.Future()
 
     async def main() -> T:
-        if task := asyncio.current_task():
-            started.set_result(task)
         return await awaitable
 
+    loop = _kept_loop()
+    task = loop.create_task(main())
     if not _loop_is_running():
-        return asyncio.run(main())
-    outcome = _in_thread(lambda: asyncio.run(main()))
+        with _interrupt_cancels(task):
+            return _finish(task)
+    outcome = _in_thread(lambda: _finish(task))
     try:
         return outcome.result()
     finally:
         if not outcome.done():
-            task = started.result()
-            with contextlib.suppress(RuntimeError):  # The loop has just closed.
-                task.get_loop().call_soon_threadsafe(task.cancel)
+            loop.call_soon_threadsafe(task.cancel)
             concurrent.futures.wait([outcome])
+
+
+def _finish(task: asyncio.Task[T]) -> T:
+    loop = task.get_loop()
+    try:
+        return loop.run_until_complete(task)
+    finally:
+        # Another task has ended the loop, as by `sys.exit`.
+        if task.cancel():
+            loop.run_until_complete(asyncio.wait([task]))
+
+
+@contextlib.contextmanager
+def _interrupt_cancels(task: asyncio.Task[Any]) -> Iterator[None]:
+    """Raised just anywhere in the loop, the first `KeyboardInterrupt` could lose what the task is waiting for."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    was_interrupted = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal was_interrupted
+        if was_interrupted or task.done():
+            raise KeyboardInterrupt
+        was_interrupted = True
+        task.get_loop().call_soon_threadsafe(task.cancel)
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    except asyncio.CancelledError:
+        if not was_interrupted:
+            raise
+    finally:
+        if signal.getsignal(signal.SIGINT) is interrupt:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+    if was_interrupted:
+        raise KeyboardInterrupt
+
+
+class _KeptLoop:
+    """An event loop that is closed when its thread ends."""
+
+    def __init__(self) -> None:
+        self.process = os.getpid()
+        # The child of a fork would share an epoll or a kqueue with its parent, and empty it on closing this.
+        self.loop = asyncio.SelectorEventLoop(selectors.PollSelector())
+        weakref.finalize(self, _close, self.loop, self.process)
+
+
+def _close(loop: asyncio.AbstractEventLoop, process: int) -> None:
+    if loop.is_running():
+        return
+    tasks = asyncio.all_tasks(loop)
+    if tasks and process == os.getpid() and not _loop_is_running():
+        for task in tasks:
+            task.cancel()
+        loop.run_until_complete(asyncio.wait(tasks, timeout=_SECONDS_TO_CLOSE))
+    loop.close()
+
+
+def _kept_loop() -> asyncio.AbstractEventLoop:
+    kept: _KeptLoop | None = getattr(_of_thread, "kept", None)
+    # It is running if a function that it runs calls `run_sync` itself.
+    if kept is not None and kept.process == os.getpid() and kept.loop.is_running():
+        kept = _of_thread.nested = _KeptLoop()
+    elif kept is None or kept.process != os.getpid():
+        kept = _of_thread.kept = _KeptLoop()
+    return kept.loop
 
 
 def _loop_is_running() -> bool:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from . import _native
 from ._blocking import invoke
@@ -15,6 +15,9 @@ from ._errors import ToolError
 from ._messages import Conversation, Message, Reply
 from ._output import Image, Output, images_from_json, json_of, output_for_native, text_of
 from ._permissions import ToolCall, Verdict
+
+T = TypeVar("T")
+Parameters = ParamSpec("Parameters")
 
 _METHODS = (
     "pre_agent_turn",
@@ -102,6 +105,11 @@ class Next:
         return f"Next({self._call.tool})"
 
 
+def _plain_or_async(method: Callable[Parameters, Awaitable[T]]) -> Callable[Parameters, T | Awaitable[T]]:
+    """Tells a type checker that either kind of function may override it."""
+    return method
+
+
 class Hook:
     """Subclass it, and override the methods that you need.
 
@@ -123,15 +131,19 @@ class Hook:
                 for meant in difflib.get_close_matches(ours, _METHODS, n=1, cutoff=0.8):
                     raise TypeError(f"{cls.__name__}.{name} is no hook method; did you mean {meant}?")
 
+    @_plain_or_async
     async def pre_agent_turn(self, ctx: Context[Any], prompt: str) -> str | Refusal | None:
         """Sees each prompt, steering included, and can replace it. Refusing fails the turn."""
 
+    @_plain_or_async
     async def pre_llm_call(self, ctx: Context[Any], messages: Sequence[Message]) -> Refusal | None:
         """Sees the conversation before each request. Refusing fails the turn."""
 
+    @_plain_or_async
     async def post_llm_call(self, ctx: Context[Any], reply: Reply) -> Refusal | None:
         """Sees each reply. Refusing blocks its calls, and sends it back for another try."""
 
+    @_plain_or_async
     async def pre_tool_call(self, ctx: Context[Any], call: ToolCall) -> dict[str, Any] | ToolCall | Refusal | None:
         """Sees each call before the schema and the rules do, and can change its arguments. Refusing blocks it."""
 
@@ -139,9 +151,11 @@ class Hook:
         """Wraps an allowed call, to time, cache or replace its result. The first hook is the outermost."""
         return await next.run()
 
+    @_plain_or_async
     async def post_tool_call(self, ctx: Context[Any], result: CallResult) -> str | Refusal | None:
         """Sees each result, uncut and redacted, and can replace its text. Refusing withholds it."""
 
+    @_plain_or_async
     async def post_agent_turn(self, ctx: Context[Any], answer: str) -> str | Refusal | None:
         """Sees the answer, and can replace it. Refusing sends it back for another try."""
 

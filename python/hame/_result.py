@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
@@ -18,6 +19,20 @@ StopReason = Literal["completed", "failed", "waiting", "limit", "cancelled", "in
 FailureKind = Literal[
     "guard", "bad_key", "rate_limit", "unavailable", "bad_request", "refusal", "incomplete", "invalid_answer", "harness"
 ]
+
+
+class HasJson:
+    """A value that keeps the JSON from which it was made."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """As the command line's `--json` has it, ready for `json.dumps`."""
+        if "_json" not in vars(self):
+            raise TypeError(f"only a {type(self).__name__} that hame made has a JSON form")
+        given: dict[str, Any] = vars(self)["_json"]
+        return copy.deepcopy(given)
+
+    def _keep(self, given: dict[str, Any]) -> None:
+        vars(self)["_json"] = given
 
 
 @dataclass(frozen=True)
@@ -57,7 +72,7 @@ class Usage:
 
 
 @dataclass(kw_only=True)
-class RunResult(Generic[Answer]):
+class RunResult(HasJson, Generic[Answer]):
     """How a turn stopped."""
 
     text: str
@@ -90,7 +105,7 @@ class RunResult(Generic[Answer]):
             from ._records import PendingCall, from_json
 
             pending = [from_json(PendingCall, call) for call in result["pending"]]
-        return cls(
+        made = cls(
             text=result["answer"],
             stop_reason=result["status"],
             output=output,
@@ -104,3 +119,5 @@ class RunResult(Generic[Answer]):
             changed=result.get("changed", []),
             exceptions=exceptions,
         )
+        made._keep({key: value for key, value in result.items() if key != "type"})
+        return made

@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Literal
 
 from ._records import PendingCall, from_json
-from ._result import RunResult, Usage
+from ._result import HasJson, RunResult, Usage
 
 __all__ = [
     "ApprovalNeeded",
@@ -30,7 +30,7 @@ __all__ = [
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _Stored(HasJson):
     seq: int | None = field(default=None, kw_only=True, compare=False, repr=False)
     """Its position in the session, for `session.events(after=…)`."""
 
@@ -46,7 +46,7 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Text:
+class Text(HasJson):
     """More of a reply's text."""
 
     type: ClassVar[Literal["text"]] = "text"
@@ -56,7 +56,7 @@ class Text:
 
 
 @dataclass(frozen=True)
-class Reasoning:
+class Reasoning(HasJson):
     """More of a reply's reasoning."""
 
     type: ClassVar[Literal["reasoning"]] = "reasoning"
@@ -101,7 +101,7 @@ class ToolCall(_Stored):
 
 
 @dataclass(frozen=True)
-class Progress:
+class Progress(HasJson):
     """A running call says how far it has come."""
 
     type: ClassVar[Literal["progress"]] = "progress"
@@ -167,13 +167,18 @@ class Finished(_Stored):
     type: ClassVar[Literal["finished"]] = "finished"
     result: RunResult[Any]
 
+    def to_dict(self) -> dict[str, Any]:
+        """As the command line's `--json` has it."""
+        return {"type": self.type, **self.result.to_dict()}
+
 
 Event = Text | Reasoning | Reply | Retry | ToolCall | Progress | Plan | ApprovalNeeded | ToolResult | Notice | Finished
 
 _KINDS = {kind.type: kind for kind in Event.__args__}
 
 
-def _from_json(event: dict[str, Any]) -> Event:
+def _from_json(given: dict[str, Any]) -> Event:
+    event = dict(given)
     if "usage" in event:
         event["usage"] = Usage._from_json(event["usage"])
     if event["type"] == "plan":
@@ -181,4 +186,5 @@ def _from_json(event: dict[str, Any]) -> Event:
     if "edit" in event:
         event["edit"] = from_json(Edit, event["edit"])
     made: Event = from_json(_KINDS[event["type"]], event)
+    made._keep(given)
     return made

@@ -1,13 +1,17 @@
 //! Remembers each tool as it was first seen, so that a server cannot change one unnoticed.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
 use crate::state_file::StateFile;
 use crate::{Definition, Error};
+
+const PINS: &str = "mcp/pins";
 
 /// The pinned tools of one server.
 #[derive(Clone, Debug)]
@@ -41,7 +45,29 @@ impl Change {
 impl Pins {
     /// The pins, under hame's state folder, of the server that `identity` stands for: its URL or its command.
     pub fn new(home: &Path, identity: &str) -> Self {
-        Self(StateFile::new(home.join("mcp/pins"), identity))
+        Self(StateFile::new(home.join(PINS), identity))
+    }
+
+    /// Notes that they show what the server lists for `owner`, so that they are erased with that user's data.
+    pub fn note_owner(&self, home: &Path, owner: &str) -> io::Result<()> {
+        let folder = owner_folder(home, owner);
+        fs::DirBuilder::new().mode(0o700).recursive(true).create(&folder)?;
+        fs::write(folder.join(self.path().file_name().unwrap_or_default()), "")
+    }
+
+    /// Erases the pins that were noted for `owner`.
+    pub fn erase_owned_by(home: &Path, owner: &str) -> io::Result<()> {
+        let folder = owner_folder(home, owner);
+        if !folder.exists() {
+            return Ok(());
+        }
+        for note in fs::read_dir(&folder)? {
+            match fs::remove_file(home.join(PINS).join(note?.file_name())) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        fs::remove_dir_all(folder)
     }
 
     /// The file that holds them.
@@ -75,6 +101,11 @@ impl Pins {
         self.0.write(&stored)?;
         Ok(changes)
     }
+}
+
+/// It holds an empty file for each of the owner's pins, of the same name.
+fn owner_folder(home: &Path, owner: &str) -> PathBuf {
+    home.join("mcp/owners").join(blake3::hash(owner.as_bytes()).to_hex().as_str())
 }
 
 impl Stored {

@@ -13,6 +13,7 @@ mod changes;
 mod chunks;
 mod disk;
 mod error;
+mod files;
 mod filter;
 mod git;
 mod listing;
@@ -27,6 +28,7 @@ mod write_out;
 
 pub use changes::{Span, changed, differing, each_version};
 pub use error::{Error, Result};
+pub use files::{read_file, with_file, with_upload};
 pub use git::patch::{Patch, patch};
 pub use listing::skipped;
 pub use local::{Live, LocalStore};
