@@ -27,8 +27,12 @@ from ._result import Answer, RunResult
 from ._run import Run
 
 if TYPE_CHECKING:
+    from types import UnionType
+    from typing import _SpecialForm
+
     from ._answer import AnswerFormat
     from ._context import Context
+    from ._messages import Message
     from ._model import ApiKey, Model, ModelSpec
     from ._permissions import Mode, ToolCall, Verdict
     from ._prompt import Prompt
@@ -42,12 +46,28 @@ if TYPE_CHECKING:
     Approver = Callable[[Context[Any], PendingCall], Verdict | bool | Awaitable[Verdict | bool | None] | None]
 
 
+_OF_THE_MODEL = (
+    "base_url",
+    "api_key_env",
+    "api_key",
+    "api_key_command",
+    "headers",
+    "header_env_vars",
+    "extra_body",
+    "max_output_tokens",
+    "temperature",
+    "reasoning_effort",
+    "price",
+    "fallback",
+)
+
+
 class Built:
     """An agent's native part, in one process."""
 
     def __init__(self, agent: Agent[Any], store: Store | None) -> None:
         self.process = os.getpid()
-        self.table = Table()
+        self.table = Table(agent.deps_factory)
         self.native = _native.Agent(agent, self.table.enter, store._open() if store else None)
 
 
@@ -76,6 +96,8 @@ class Agent(Generic[Answer]):
         on_approval: A function of `(ctx, pending)` that decides a waiting call at once, with `allow()` or
             `deny(reason)`. Without one, or if it gives `None`, the turn stops as "waiting".
         response_format: A type, or a JSON Schema, that the answer must fit. `result.output` then has it.
+        deps_factory: A function of `ctx` that makes `ctx.deps` from `ctx.context` and `ctx.owner`, wherever a session
+            was opened without `deps`, on a worker too.
         store: Where sessions are kept. The default is memory.
     """
 
@@ -105,7 +127,8 @@ class Agent(Generic[Answer]):
         permission_mode: Mode | None = None,
         permission_policy: Policy | None = None,
         on_approval: Approver | None = None,
-        response_format: type[Answer] | dict[str, Any] | None = None,
+        response_format: type[Answer] | UnionType | _SpecialForm | dict[str, Any] | None = None,
+        deps_factory: Callable[[Context[Any]], object] | None = None,
         subagents: Iterable[Subagent] = (),
         store: Store | None = None,
     ) -> None:
@@ -133,14 +156,17 @@ class Agent(Generic[Answer]):
         self.permission_policy = permission_policy
         self.on_approval = on_approval
         self.response_format = response_format
+        self.deps_factory = deps_factory
         self.subagents = tuple(expect("subagents", it, "Subagent") for it in listed("subagents", subagents))
         self.store: Store | None = expect("store", store, "Store")
 
         check_takes("api_key", api_key)
+        check_takes("deps_factory", deps_factory, "ctx")
         check_takes("instructions", instructions, "ctx")
         check_takes("permission_policy", permission_policy, "ctx", "call")
         check_takes("on_approval", on_approval, "ctx", "pending")
         self._file: _native.ConfigFile | None = getattr(self, "_file", None)
+        self._keeps_files_model: bool = getattr(self, "_keeps_files_model", True)
         if not isinstance(model, str):
             expect("model", model, "Model", "ScriptedModel")
         self._answer = _answer_format(response_format, self._file)
@@ -166,6 +192,20 @@ class Agent(Generic[Answer]):
         Agent.__init__(agent, file.model or "", harness=harness, **more)
         return agent
 
+    def copy(self, **changes: Any) -> Agent[Any]:
+        """An agent like this one, but for these arguments: a `ScriptedModel` in a test, or another `response_format`.
+
+        Another model inherits none of this one's address, key, headers, options, price and fallbacks.
+        """
+        settings = {name: getattr(self, name) for name in signature_of(Agent).parameters}
+        if "model" in changes:
+            settings = {name: value for name, value in settings.items() if name not in _OF_THE_MODEL}
+        agent = Agent.__new__(type(self))
+        agent._file = self._file
+        agent._keeps_files_model = self._keeps_files_model and "model" not in changes
+        Agent.__init__(agent, **settings | changes)
+        return agent
+
     def run(self, prompt: Prompt, *, context: Any = None, deps: Any = None) -> Run[Answer]:
         """Runs one turn in a new session. With no store, that session is kept only if it waits for an approval.
 
@@ -186,6 +226,7 @@ class Agent(Generic[Answer]):
         deps: Any = None,
         workspace: str | os.PathLike[str] | None = None,
         owner: str | None = None,
+        messages: Iterable[Message | Mapping[str, Any]] | None = None,
     ) -> Session[Answer]:
         """Begins a session of many turns. Close it, or use `async with`, to end its sandbox.
 
@@ -198,8 +239,11 @@ class Agent(Generic[Answer]):
             deps: Any live object, for `ctx.deps`. It is never stored.
             workspace: A folder to work in, in place of the sandbox's own.
             owner: Whose it is. One that is someone else's raises `SessionNotFound`.
+            messages: A conversation to begin with, as `Message`s or as the dicts of OpenAI's chat API.
         """
-        return await self._open(None, id, existing=False, context=context, deps=deps, workspace=workspace, owner=owner)
+        return await self._open(
+            None, id, existing=False, context=context, deps=deps, workspace=workspace, owner=owner, messages=messages
+        )
 
     async def open_session(
         self, id: str, *, deps: Any = None, workspace: str | os.PathLike[str] | None = None, owner: str | None = None
@@ -231,12 +275,15 @@ class Agent(Generic[Answer]):
         deps: Any = None,
         workspace: str | os.PathLike[str] | None = None,
         owner: str | None = None,
+        messages: Iterable[Message | Mapping[str, Any]] | None = None,
     ) -> Session[Answer]:
+        from ._importing import messages_for_native
         from ._session import Session
 
         wanted = {
             "id": None if id is None else session_id(id),
             "existing": existing,
+            "messages": None if messages is None else messages_for_native(messages),
             "context": context_for_native(context),
             "workspace": None if workspace is None else os.fspath(workspace),
             "owner": None if owner is None else string("owner", owner),
@@ -272,10 +319,16 @@ class Agent(Generic[Answer]):
         found = await perform(built.native.tools, Callbacks(built.table, deps).serve)
         return [from_json(ToolInfo, info) for info in found]
 
-    async def accept_tools(self, *, deps: Any = None) -> dict[str, str]:
-        """Accepts the MCP tools that had changed and so were withheld, and gives the diff of each by its name."""
+    async def accept_tools(self, *, context: Any = None, deps: Any = None) -> dict[str, str]:
+        """Accepts the MCP tools that had changed and so were withheld, and gives the diff of each by its name.
+
+        Pins are kept for each credential, so give the `context` from which a header function picks the user's.
+        """
         built = self._built()
-        return dict(await perform(built.native.accept_tools, Callbacks(built.table, deps).serve))
+        stored = context_for_native(context)
+        return dict(
+            await perform(lambda job: built.native.accept_tools(job, stored), Callbacks(built.table, deps).serve)
+        )
 
     def check(self) -> None:
         """Raises `ConfigError` unless the definition is sound and its keys are set. It starts nothing."""

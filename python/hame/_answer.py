@@ -9,19 +9,16 @@ from ._context import Context
 from ._errors import ConfigError, TurnFailed
 from ._shapes import Load, Shapes
 
-_MOST_TRIES = 4
-
 
 class AnswerFormat:
-    """An agent's `response_format`. To the harness it is a last `post_agent_turn` hook, for the type's validators."""
+    """An agent's `response_format`. To the harness it is a last `validate_answer` hook, for the type's validators."""
 
     _kind = "class"
     name = "response_format"
-    methods = ("post_agent_turn",)
+    methods = ("validate_answer",)
     seconds = None
 
     def __init__(self, response_format: Any) -> None:
-        self._tries: dict[str, int] = {}
         self._load: Load
         if isinstance(response_format, dict):
             self.schema, self._load, self.is_plain = response_format, lambda value: value, True
@@ -39,13 +36,9 @@ class AnswerFormat:
         except Exception as error:
             raise TurnFailed(f"the answer does not fit response_format: {error}") from error
 
-    async def serve(self, _: str, ctx: Context[Any], answer: str) -> tuple[bool, str] | None:
-        tries = self._tries.pop(ctx.session, 0) + 1
+    async def serve(self, _method: str, _ctx: Context[Any], answer: str) -> tuple[bool, str] | None:
         try:
             self._load(json.loads(answer))
         except Exception as error:
-            # After the last try it is let through, and `load` fails the run.
-            if tries < _MOST_TRIES:
-                self._tries[ctx.session] = tries
-                return True, f"it does not fit: {error}. Give the whole answer again, as JSON alone."
+            return True, f"it does not fit response_format: {error}. Give the whole answer again, as JSON alone."
         return None

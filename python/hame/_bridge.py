@@ -79,6 +79,7 @@ class Job:
         self._outcome: tuple[Any, bool] | None = None
         self._excuse: Exception | None = None
         self._errands = 0
+        self._running_tools = 0
         self._deadline: asyncio.TimerHandle | None = None
         number = next(bridge.numbers)
         self.native = _native.Job(bridge.mailbox, number)
@@ -95,10 +96,14 @@ class Job:
         task = self._variables.run(self.loop.create_task, self._serve(request))
         self._bridge.tasks[request.number] = task
         self._errands += not request.awaited
+        self._running_tools += request.method == "tool"
         task.add_done_callback(lambda _: self._served(request))
 
     def _served(self, request: _native.Request) -> None:
         del self._bridge.tasks[request.number]
+        self._running_tools -= request.method == "tool"
+        if request.method == "tool" and self._deadline is not None and self._outcome is None:
+            self._set_deadline()
         # It has answered by now, unless it was cancelled or ended the program.
         request.fail("interrupted: it was cancelled")
         if not request.awaited:
@@ -153,9 +158,19 @@ class Job:
             self.native.abort()
         elif self._outcome is None and self._deadline is None:
             self.native.stop()
-            self._deadline = self.loop.call_later(self._seconds_to_stop, self.native.abort)
+            self._set_deadline()
         while not self.is_over:
             await self._change()
+
+    def _set_deadline(self) -> None:
+        if self._deadline is not None:
+            self._deadline.cancel()
+        self._deadline = self.loop.call_later(self._seconds_to_stop, self._give_up)
+
+    def _give_up(self) -> None:
+        # A tool that the cancel has left running is irreversible, and has its own time limit.
+        if not self._running_tools:
+            self.native.abort()
 
 
 async def perform(start: Callable[[_native.Job], None], serve: Serve | None = None) -> Any:

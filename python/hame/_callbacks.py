@@ -15,11 +15,15 @@ from ._errors import ToolError
 
 Adapter = Callable[..., Awaitable[object]]
 
+# A worker is not told when a session leaves, so it keeps the deps of those that were last at work.
+_MOST_DEPS_KEPT = 1024
+
 
 class Table:
     """The objects that an agent's native part knows by number."""
 
-    def __init__(self) -> None:
+    def __init__(self, deps_factory: Callable[[Context[Any]], object] | None) -> None:
+        self.deps_factory = deps_factory
         self.objects: dict[int, Any] = {}
         self._numbers = itertools.count()
 
@@ -36,10 +40,14 @@ class Callbacks:
         self.table = table
         self.deps = deps
         self.exceptions = exceptions
+        # By session: the context and owner that its deps are made from, and the making.
+        self._made: dict[str, tuple[object, asyncio.Future[Any]]] = {}
 
     async def serve(self, request: _native.Request) -> None:
         target = self.table.objects[request.target]
         try:
+            if self.deps is None and self.table.deps_factory and request.has_scene():
+                await self._make_deps(self.table.deps_factory, request)
             adapter: Adapter = _ADAPTERS.get(request.method, _hook)
             request.answer(await adapter(self, request, target, *(request.arguments() or ())))
         except ToolError as error:
@@ -56,8 +64,28 @@ class Callbacks:
                 self.exceptions.append(error)
             request.fail(describe(error))
 
+    async def _make_deps(self, factory: Callable[[Context[Any]], object], request: _native.Request) -> None:
+        """Calls the factory once for a session, however many of its functions start together."""
+        session, _, _, context = request.scene()
+        owner = request.owner()
+        made_from, making = self._made.pop(session, (None, None))
+        if making is None or made_from != (context, owner) or _has_failed(making):
+            making = asyncio.ensure_future(invoke(factory, Context(session=session, context=context, owner=owner)))
+        entry = self._made[session] = (request.scene()[3], owner), making
+        if len(self._made) > _MOST_DEPS_KEPT:
+            del self._made[next(iter(self._made))]
+        await asyncio.shield(making)
+        self._made[session] = entry
+
+    def deps_of(self, session: str) -> Any:
+        return self._made[session][1].result() if session in self._made else self.deps
+
     def context(self, request: _native.Request) -> Context[Any]:
         return Context._of(request, self)
+
+
+def _has_failed(making: asyncio.Future[Any]) -> bool:
+    return making.done() and (making.cancelled() or making.exception() is not None)
 
 
 def describe(error: BaseException) -> str:

@@ -37,6 +37,8 @@ class Context(Generic[Deps]):
     """The subagent at work, if it is not the agent itself."""
     context: Any
     """A copy of the session's stored JSON, which the model never sees."""
+    owner: str | None
+    """Whose session it is."""
     deps: Deps
     """The session's live object, which is never stored."""
 
@@ -48,14 +50,23 @@ class Context(Generic[Deps]):
         subagent: str | None = None,
         context: Any = None,
         deps: Any = None,
+        owner: str | None = None,
     ) -> None:
         self.session, self.call, self.subagent, self.context, self.deps = session, call, subagent, context, deps
+        self.owner = owner
         self._origin: tuple[_native.Request, Callbacks] | None = None
 
     @classmethod
     def _of(cls, request: _native.Request, callbacks: Callbacks) -> Context[Any]:
         session, call, subagent, context = request.scene()
-        made = cls(session=session, call=call, subagent=subagent, context=context, deps=callbacks.deps)
+        made = cls(
+            session=session,
+            call=call,
+            subagent=subagent,
+            context=context,
+            deps=callbacks.deps_of(session),
+            owner=request.owner(),
+        )
         made._origin = (request, callbacks)
         return made
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
 from . import _native
 from ._blocking import invoke
-from ._checks import check_takes
+from ._checks import check_takes, listed, string
 from ._context import Context
 from ._errors import ToolError
 from ._messages import Conversation, Message, Reply
@@ -21,12 +21,14 @@ Parameters = ParamSpec("Parameters")
 
 _METHODS = (
     "pre_agent_turn",
+    "offer_tools",
     "pre_llm_call",
     "post_llm_call",
     "pre_tool_call",
     "around_tool_call",
     "post_tool_call",
     "post_agent_turn",
+    "validate_answer",
 )
 
 
@@ -124,7 +126,7 @@ class Hook:
         super().__init_subclass__(**options)
         # A misspelt guard would never run, and nothing would say so.
         for name in vars(cls):
-            if name.startswith(("pre", "post", "around", "before_", "after_")) and name not in _METHODS:
+            if name.startswith(("pre", "post", "around", "offer_", "before_", "after_")) and name not in _METHODS:
                 import difflib
 
                 ours = name.replace("before_", "pre_").replace("after_", "post_")
@@ -134,6 +136,10 @@ class Hook:
     @_plain_or_async
     async def pre_agent_turn(self, ctx: Context[Any], prompt: str) -> str | Refusal | None:
         """Sees each prompt, steering included, and can replace it. Refusing fails the turn."""
+
+    @_plain_or_async
+    async def offer_tools(self, ctx: Context[Any], tools: list[str]) -> Collection[str] | Refusal | None:
+        """Sees the tools' names whenever a turn begins or goes on, and can give those that this session may have."""
 
     @_plain_or_async
     async def pre_llm_call(self, ctx: Context[Any], messages: Sequence[Message]) -> Refusal | None:
@@ -158,6 +164,10 @@ class Hook:
     @_plain_or_async
     async def post_agent_turn(self, ctx: Context[Any], answer: str) -> str | Refusal | None:
         """Sees the answer, and can replace it. Refusing sends it back for another try."""
+
+    @_plain_or_async
+    async def validate_answer(self, ctx: Context[Any], answer: str) -> Refusal | None:
+        """Checks the final answer. Refusing sends it back a few times, and then fails the turn."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(_overridden(self))})"
@@ -192,9 +202,12 @@ class BoundHook:
         if isinstance(shown, ToolCall):
             # Arguments that were changed in place count too.
             return False, _arguments(shown, shown if given is None else given)
+        if method == "offer_tools":
+            # A list that was changed in place counts too.
+            return False, [string("a tool's name", name) for name in listed(method, shown if given is None else given)]
         if given is None or given is shown:
             return None
-        if not isinstance(shown, str):
+        if not isinstance(shown, str) or method == "validate_answer":
             raise TypeError(f"{method} can replace nothing; return None, or a refusal")
         _check_is_content(method, given)
         return False, given.text if isinstance(given, Output) else text_of(given)

@@ -11,13 +11,21 @@ from ._permissions import Verdict
 from ._tools import Risk
 
 T = TypeVar("T")
+_YEAR_9999 = 253_370_764_800_000
 Status = Literal["new", "running", "interrupted", "completed", "failed", "waiting", "limit", "cancelled"]
 
 
 def from_json(kind: type[T], given: dict[str, Any]) -> T:
     """The dataclass `kind` from those of the keys that are its fields. One that is absent is `None`."""
     record: Any = kind
+    times: dict[str, Any] = {name: _moment(given[name]) for name in ("asked_at", "expires_at") if name in given}
+    given = {**given, **times}
     return kind(**{field.name: given.get(field.name) for field in fields(record)})
+
+
+def _moment(milliseconds: int) -> datetime | None:
+    """`None` for a time that is unknown, or further off than a `datetime` goes."""
+    return datetime.fromtimestamp(milliseconds / 1000, timezone.utc) if 0 < milliseconds < _YEAR_9999 else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +42,10 @@ class PendingCall:
     preview: str | None = None
     """For a change to a file, its diff."""
     subagent: str | None = None
+    asked_at: datetime | None = None
+    """When it began to wait."""
+    expires_at: datetime | None = None
+    """When it can no longer be approved, with `Limits(approval_seconds=…)`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import errno
 import os
 import weakref
 from collections.abc import AsyncIterator
@@ -15,6 +16,7 @@ from ._blocking import run_sync
 from ._bridge import Job, perform
 from ._callbacks import Callbacks
 from ._checks import checked_prompt, session_id, string
+from ._context import encoded
 from ._errors import ConfigError, Refused
 from ._messages import Message
 from ._records import Diff, Difference, PendingCall, Rewind, SessionInfo, from_json
@@ -105,6 +107,7 @@ class Session(Generic[Answer]):
         """Stops the turn that is running or waiting, whoever began it, and says whether there was one.
 
         That ends its commands and withdraws its questions, so a new prompt is taken. It can also be resumed.
+        An irreversible function that is running is first left to finish, within its time limit.
         """
         jobs = list(self._jobs)
         was_running = bool(await perform(self._native.cancel))
@@ -127,6 +130,17 @@ class Session(Generic[Answer]):
     async def history(self) -> list[dict[str, Any]]:
         """All that happened in it, as JSON, with uncut results, verdicts, and who approved what and when."""
         return list(await perform(self._native.history))
+
+    async def read_file(self, path: str | os.PathLike[str]) -> bytes:
+        """A file of its workspace. A path or a link that leads out of the workspace is refused."""
+        content: bytes | None = await perform(lambda job: self._native.read_file(job, path), self._callbacks().serve)
+        if content is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
+        return content
+
+    async def write_file(self, path: str | os.PathLike[str], content: bytes | str) -> None:
+        """Replaces or creates a file in its workspace, and makes its folders. A durable session must be at rest."""
+        await perform(lambda job: self._native.write_file(job, path, encoded(content)), self._callbacks().serve)
 
     async def write_files(self, folder: str | os.PathLike[str]) -> dict[Path, str]:
         """Writes its last workspace snapshot into a new folder. Gives what was left out, each with the reason."""

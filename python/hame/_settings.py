@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from . import _native
 from ._bridge import perform
-from ._checks import session_id
+from ._checks import session_id, string
 from ._errors import ConfigError
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ class Limits:
     """How long a rate limit or an overload is waited out. Default: 300."""
     tool_seconds: float | None = None
     """For a tool or a hook that sets no `seconds`. Without it, 120, and the model may give a command up to 1,800."""
+    approval_seconds: float | None = None
+    """How long a call may wait for approval before it counts as denied. Default: for ever."""
     tool_output_bytes: int = 30_000
     """What the model sees of one result: its head and its tail."""
 
@@ -73,13 +75,18 @@ class Subagent:
 
 
 class Store:
-    """Sessions kept in `folder`, which is made if it is missing. Any number of processes can share it."""
+    """Sessions kept in `folder`, which is made if it is missing. Any number of processes can share it.
+
+    With a `postgres://` URL in place of a folder, processes on any number of machines can.
+    """
 
     folder: str | None
-    """Its absolute path, or `None` for a store in memory."""
+    """Its absolute path, or `None` for a store that is not in a folder."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = os.path.abspath(os.path.expanduser(folder))
+        place = os.fspath(folder)
+        self._url = place if _native.Store.is_postgres_url(os.fsdecode(place)) else None
+        self.folder = None if self._url else os.path.abspath(os.path.expanduser(place))
         self._in_processes: dict[int, _native.Store] = {}
 
     @classmethod
@@ -94,14 +101,24 @@ class Store:
         """The command line's own, under HAME_HOME, so that `hame sessions` and `hame show` see them."""
         return cls(_native.Store.default_folder())
 
-    async def delete(self, id: str) -> None:
-        """Removes a session, and frees the space that only it used."""
+    async def delete(self, id: str | None = None, *, owner: str | None = None) -> int:
+        """Erases one session, or all that an owner has, and says how many that was.
+
+        If one of them is running, it raises `SessionBusy` and erases none.
+        """
+        if (id is None) == (owner is None):
+            raise ConfigError("delete takes either a session's id or an owner")
+        if owner is not None:
+            return int(await perform(lambda job: self._open().delete_owned_by(job, string("owner", owner))))
         await perform(lambda job: self._open().delete(job, session_id(id)))
+        return 1
 
     def _open(self) -> _native.Store:
         # Opened on first use, and by each process for itself, so that a server can fork after it has loaded.
         opened = self._in_processes.get(os.getpid())
-        return opened or self._in_processes.setdefault(os.getpid(), _native.Store(self.folder))
+        return opened or self._in_processes.setdefault(os.getpid(), _native.Store(self._url or self.folder))
 
     def __repr__(self) -> str:
+        if self._url:
+            return "Store('postgres://…')"
         return "Store.memory()" if self.folder is None else f"Store({self.folder!r})"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _native
@@ -11,9 +12,11 @@ from ._bridge import Job, perform
 from ._callbacks import Callbacks
 from ._checks import session_id
 from ._errors import ConfigError
+from ._messages import Message
 from ._records import SessionInfo, Status
 from ._result import Answer
 from ._session import Session
+from ._settings import Store
 
 __all__ = ["Cluster", "DurableSession"]
 
@@ -21,11 +24,28 @@ DurableSession = Session
 """A session that workers run is a `hame.Session` like any other."""
 
 
+class _ClusterStore(Store):
+    def __init__(self, cluster: _native.Cluster) -> None:
+        self.folder = None
+        self._cluster = cluster
+
+    def _open(self) -> _native.Store:
+        return self._cluster.store()
+
+    def __repr__(self) -> str:
+        return f"Cluster({self._cluster.address!r}).store"
+
+
 class Cluster:
     """A connection to Temporal and to the store that its workers and clients share. `connect` makes one."""
 
     def __init__(self, native: _native.Cluster) -> None:
         self._native = native
+
+    @property
+    def store(self) -> Store:
+        """Its sessions, to erase one or all of an owner's."""
+        return _ClusterStore(self._native)
 
     @classmethod
     async def connect(
@@ -55,7 +75,8 @@ class Cluster:
         It then drains: running calls finish, and each session moves to another worker with its files.
 
         Args:
-            deps: For `ctx.deps` in every session. What differs between sessions belongs in their `context`.
+            deps: For `ctx.deps` in every session. What differs between sessions belongs in their `context`,
+                from which the agent's `deps_factory` can make deps.
             max_sessions: How many run at once. One that is idle or waits for a person does not count.
             drain_seconds: How long running calls may take after the cancel.
         """
@@ -75,14 +96,18 @@ class Cluster:
         context: Any = None,
         workspace: str | os.PathLike[str] | None = None,
         owner: str | None = None,
+        messages: Iterable[Message | Mapping[str, Any]] | None = None,
     ) -> Session[Answer]:
         """Begins a session, or goes on with the one of this id.
 
         The agent's name picks the workers, which use their own definition and keys, and allow nothing that this agent
-        forbids. The session starts from a snapshot of `workspace`, or else of the agent's own.
+        forbids. The session starts from a snapshot of `workspace`, or else of the agent's own. Naming `workspace`
+        for a session that has begun uploads what is new or changed there.
         """
         store = self._native.store()
-        return await _checked(agent)._open(store, id, existing=False, context=context, workspace=workspace, owner=owner)
+        return await _checked(agent)._open(
+            store, id, existing=False, context=context, workspace=workspace, owner=owner, messages=messages
+        )
 
     async def open_session(self, agent: Agent[Answer], id: str, *, owner: str | None = None) -> Session[Answer]:
         """Opens a session that exists, and is `owner`'s if that is given. It raises `SessionNotFound` otherwise."""

@@ -22,6 +22,7 @@ __all__ = [
     "Progress",
     "Reasoning",
     "Reply",
+    "Retracted",
     "Retry",
     "Text",
     "ToolCall",
@@ -74,6 +75,17 @@ class Reply(_Stored):
     _: KW_ONLY
     usage: Usage
     seconds: float
+    subagent: str | None = None
+
+
+@dataclass(frozen=True)
+class Retracted(_Stored):
+    """The latest `Reply` is void, since a hook or a check refused it or put `replacement` in its place."""
+
+    type: ClassVar[Literal["retracted"]] = "retracted"
+    reason: str
+    _: KW_ONLY
+    replacement: str | None = None
     subagent: str | None = None
 
 
@@ -172,7 +184,20 @@ class Finished(_Stored):
         return {"type": self.type, **self.result.to_dict()}
 
 
-Event = Text | Reasoning | Reply | Retry | ToolCall | Progress | Plan | ApprovalNeeded | ToolResult | Notice | Finished
+Event = (
+    Text
+    | Reasoning
+    | Reply
+    | Retracted
+    | Retry
+    | ToolCall
+    | Progress
+    | Plan
+    | ApprovalNeeded
+    | ToolResult
+    | Notice
+    | Finished
+)
 
 _KINDS = {kind.type: kind for kind in Event.__args__}
 

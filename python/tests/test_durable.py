@@ -73,14 +73,15 @@ class Receipt:
 async def test_a_durable_session_waits_outlasts_its_client_and_is_cancelled_with_its_task(cluster):
     entered, released = asyncio.Queue(), asyncio.Event()
 
-    @hame.tool(risk="irreversible")
+    @hame.tool
     async def pay() -> str:
         entered.put_nowait(None)
         await released.wait()
         return "paid"
 
     replies = [call("pay"), json.dumps({"paid": True}), call("pay")]
-    agent, connection = agent_of(*replies, name="waits", tools=[pay], response_format=Receipt), await Cluster.connect()
+    agent = agent_of(*replies, name="waits", tools=[pay], response_format=Receipt, permission_mode="ask")
+    connection = await Cluster.connect()
     worker = asyncio.create_task(connection.serve(agent))
     with pytest.raises(hame.ConfigError, match="Agent first"):
         await connection.create_session("waits")

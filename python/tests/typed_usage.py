@@ -23,6 +23,19 @@ class Guard(hame.Hook):
         return hame.skip("no") if call.tool == "bash" else None
 
 
+class PlainGuard(hame.Hook):
+    def pre_agent_turn(self, ctx: hame.Context, prompt: str) -> str:
+        return prompt.strip()
+
+    def post_agent_turn(self, ctx: hame.Context, answer: str) -> int:  # type: ignore[override]
+        return len(answer)
+
+
+async def use_a_union() -> None:
+    agent: hame.Agent[Forecast | list[int]] = hame.Agent(model="m", response_format=Forecast | list[int])
+    assert_type((await agent.run("go")).output, Forecast | list[int] | None)
+
+
 async def use(ctx: hame.Context[Forecast]) -> None:
     assert_type(double(ctx, 2), int)
     double(ctx, "two")  # type: ignore[arg-type]

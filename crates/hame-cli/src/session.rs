@@ -17,10 +17,13 @@ pub struct StoreArgs {
 }
 
 impl StoreArgs {
-    /// The cluster's store, or else the one under `HAME_HOME`.
+    /// The cluster's store, the database that `HAME_STORE` names, or else the store under `HAME_HOME`.
     pub async fn open(&self) -> Result<Store, Failure> {
         if self.durable {
             return Ok(Cluster::from_env().await?.store());
+        }
+        if let Some(url) = std::env::var("HAME_STORE").ok().filter(|place| Store::is_postgres_url(place)) {
+            return Ok(Store::postgres(&url)?);
         }
         let folder = Store::default_folder()?;
         Store::open(&folder).map_err(|error| match rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK) {

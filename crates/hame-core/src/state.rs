@@ -22,6 +22,12 @@ pub struct State {
     /// For a session whose files move between machines: the snapshot that agrees with the transcript.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub files: Option<String>,
+    /// For such a session: the snapshot of its folder when that was last uploaded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uploaded: Option<String>,
+    /// Whether the program has written into `files`, so that a first turn must not start from the folder alone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_written_files: bool,
     /// What a rewind left behind, until the session goes on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rewound: Option<Rewound>,

@@ -6,7 +6,7 @@ use hame::{Error, ErrorKind, SessionBuilder, SessionFilter, Status};
 use pyo3::prelude::*;
 
 use crate::callback::{ANY_SESSION, Routes};
-use crate::convert::{Json, config_error, exception};
+use crate::convert::{Json, Text, config_error, exception};
 use crate::definition::{self, Settings};
 use crate::mailbox::Job;
 use crate::runtime::{self, Held};
@@ -59,6 +59,10 @@ impl Agent {
         if let Some(owner) = wanted.owner {
             builder = builder.owner(owner);
         }
+        if let Some(Json(messages)) = wanted.messages {
+            let messages = serde_json::from_value::<Vec<hame::Message>>(messages);
+            builder = builder.messages(messages.map_err(|error| config_error(py, format!("messages: {error}")))?);
+        }
         let routes = self.routes.clone();
         job.get().spawn(py, async { Ok(Session::new(builder.open().await?, routes)) })
     }
@@ -85,11 +89,16 @@ impl Agent {
         serve::serve(py, job, self, store.map(|store| store.get(py)).transpose()?, settings)
     }
 
-    fn accept_tools(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
+    fn accept_tools(&self, py: Python<'_>, job: &Job, context: Json) -> PyResult<()> {
         let (agent, route) = (self.get(py)?, self.routes.add(ANY_SESSION, None, job));
         job.spawn(py, async move {
             let _route = route;
-            Ok(agent.accept_tools().await?.into_iter().map(|change| (change.tool, change.diff)).collect::<Vec<_>>())
+            Ok(agent
+                .accept_tools_for(context.0)
+                .await?
+                .into_iter()
+                .map(|change| (change.tool, change.diff))
+                .collect::<Vec<_>>())
         })
     }
 }
@@ -116,6 +125,7 @@ pub struct Wanted {
     existing: bool,
     context: Option<Json>,
     workspace: Option<PathBuf>,
+    messages: Option<Json>,
     owner: Option<String>,
 }
 
@@ -169,6 +179,16 @@ impl Store {
     fn delete(&self, py: Python<'_>, job: &Job, id: String) -> PyResult<()> {
         let store = self.get(py)?;
         job.spawn(py, async move { store.delete(&id).await })
+    }
+
+    fn delete_owned_by(&self, py: Python<'_>, job: &Job, owner: String) -> PyResult<()> {
+        let store = self.get(py)?;
+        job.spawn(py, async move { store.delete_owned_by(&owner).await })
+    }
+
+    #[staticmethod]
+    fn is_postgres_url(place: Text) -> bool {
+        hame::Store::is_postgres_url(&place.0)
     }
 }
 

@@ -237,6 +237,15 @@ impl Request {
         Ok((context.session().into(), call, subagent, Json(context.context().clone())))
     }
 
+    fn owner(&self, py: Python<'_>) -> PyResult<Option<String>> {
+        Ok(self.loan(py)?.context.owner().map(String::from))
+    }
+
+    /// Whether it comes from a tool, hook or policy, and so has a scene.
+    fn has_scene(&self) -> bool {
+        lock(&self.loan).is_some()
+    }
+
     fn notice(&self, message: Text) {
         lock(&self.loan).iter().for_each(|loan| loan.context.notice(&message.0));
     }

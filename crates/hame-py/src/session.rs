@@ -113,6 +113,27 @@ impl Session {
         self.spawn(py, job, |session| async move { session.write_files(folder).await.map(skipped_for_python) })
     }
 
+    /// The file's bytes, or `None` if there is none.
+    fn read_file(&self, py: Python<'_>, job: &Job, path: PathBuf) -> PyResult<()> {
+        let route = self.routes.add(&self.id, None, job);
+        self.spawn(py, job, |session| async move {
+            let _route = route;
+            match session.read_file(path).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => session.info().await.map(|_| None),
+                content => content.map(Some),
+            }
+        })
+    }
+
+    fn write_file(&self, py: Python<'_>, job: &Job, path: PathBuf, content: &[u8]) -> PyResult<()> {
+        let route = self.routes.add(&self.id, None, job);
+        let content = content.to_vec();
+        self.spawn(py, job, |session| async move {
+            let _route = route;
+            session.write_file(path, content).await
+        })
+    }
+
     fn replay(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
         let route = self.routes.add(&self.id, None, job);
         self.spawn(py, job, |session| async move {

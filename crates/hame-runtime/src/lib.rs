@@ -38,6 +38,8 @@ pub use session::{
     SkippedFile, Store, host,
 };
 pub use spec::{CommandHook, CommandTool, HookEvent, Limits, ModelSpec, Price, Subagent};
+#[doc(hidden)]
+pub use text::without_credentials;
 pub use tools::context::{Context, State};
 #[cfg(feature = "mcp")]
 pub use tools::mcp;

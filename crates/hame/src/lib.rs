@@ -111,6 +111,7 @@ pub mod words {
     pub use hame_core::{count, nearest};
     #[cfg(feature = "mcp")]
     pub use hame_runtime::mcp::looks_secret;
+    pub use hame_runtime::without_credentials;
 }
 
 /// Logs, and traces by OpenTelemetry. Spans are sent when its standard variables name a collector.

@@ -48,6 +48,10 @@ impl Updates {
                 let sent = std::mem::take(&mut self.streamed);
                 self.say(text.get(sent..).unwrap_or_default());
             }
+            Event::Retracted { reason, replacement, subagent: None, .. } => {
+                self.note(&format!("that reply is void: {reason}"));
+                self.say(replacement.as_deref().unwrap_or_default());
+            }
             Event::Retry { message, subagent, .. } => {
                 if subagent.is_none() && std::mem::take(&mut self.streamed) > 0 {
                     self.note(&format!("that reply broke off, and begins again: {message}"));

@@ -144,6 +144,10 @@ impl Progress {
                 }
                 self.end_reply();
             }
+            Event::Retracted { reason, .. } => {
+                self.held.clear();
+                self.say(YELLOW, "", &format!("that reply is void: {}", reason.lines().next().unwrap_or_default()));
+            }
             Event::Retry { message, seconds, .. } => {
                 self.end_reply();
                 self.say(YELLOW, "", &format!("{message}; asking again in {seconds:.1} s"));

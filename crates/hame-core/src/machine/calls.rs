@@ -28,6 +28,9 @@ struct Slot {
     call: CallRef,
     risk: Risk,
     announced: bool,
+    /// Whether a cancel lets it finish.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    finishes: bool,
     state: State,
 }
 
@@ -51,9 +54,11 @@ enum State {
 }
 
 impl Calls {
-    pub fn new(reply: Ref, risks: Vec<Risk>, refusal: Option<Text>) -> Self {
+    pub fn new(reply: Ref, risks: Vec<Risk>, finishing: &[usize], refusal: Option<Text>) -> Self {
         let slot = |(index, risk)| {
-            let mut slot = Slot { call: CallRef { reply, index }, risk, announced: false, state: State::Queued(None) };
+            let finishes = finishing.binary_search(&index).is_ok();
+            let mut slot =
+                Slot { call: CallRef { reply, index }, risk, announced: false, finishes, state: State::Queued(None) };
             if let Some(reason) = refusal {
                 slot.close(Closure::Refused(reason.record));
             }
@@ -162,6 +167,10 @@ impl Calls {
             State::Child(child, concluding) => concluding.is_some() || child.is_busy(),
             _ => false,
         })
+    }
+
+    pub fn must_finish(&self) -> bool {
+        self.open.iter().any(|slot| slot.finishes && matches!(slot.state, State::Running(..)))
     }
 
     pub fn parked(&self) -> impl Iterator<Item = Ref> {

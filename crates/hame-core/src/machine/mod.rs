@@ -67,6 +67,11 @@ impl Machine {
                 turn.stop = None;
                 turn.halt = Some(Stop::Cancelled);
             }
+            Input::WindDown => turn.halt = Some(Stop::Cancelled),
+            Input::Imported { head, tokens } => {
+                root.import(head, tokens);
+                return Ok(Vec::new());
+            }
             Input::Withdraw => {
                 abandon_work(root, turn);
                 root.close_calls(turn);
@@ -124,9 +129,19 @@ impl Machine {
                 Err(Refusal::NoTurn)
             }
             Input::Compact { .. } if !begun => Err(Refusal::NoTurn),
+            Input::WindDown if !self.is_running() => Err(Refusal::NoTurn),
+            Input::Imported { .. } if begun => Err(Refusal::Running),
             Input::Cancel if !cancellable => Err(Refusal::NoTurn),
             _ => Ok(()),
         }
+    }
+
+    /// The input that cancels a turn whose driver is alive. An irreversible function that is cut short may have done
+    /// half of its work, so it is waited for. Such a call runs alone.
+    pub fn cancel_input(&self) -> Input {
+        let mut must_finish = false;
+        self.root.visit(&mut |thread| must_finish |= thread.must_finish());
+        if must_finish { Input::WindDown } else { Input::Cancel }
     }
 
     /// Starts all that can start, and stops the turn once nothing is in flight.
@@ -153,6 +168,10 @@ impl Machine {
             }
             halt = Some(earlier).filter(|stop| !matches!(stop, Stop::Completed { .. })).or(halt);
         }
+        if halt == Some(Stop::Cancelled) {
+            // The call that was waited for may have come back with a question.
+            root.unpark();
+        }
         let answer = root.answer().filter(|_| turn.inbox.is_empty()).map(|answer| Stop::Completed { answer });
         turn.stop = answer.or(halt).or(Some(Stop::Waiting));
     }
@@ -160,6 +179,11 @@ impl Machine {
     /// Whether a turn is under way. In a state that was just loaded, this means that its driver died.
     pub fn is_running(&self) -> bool {
         self.turn.number > 0 && self.turn.stop.is_none()
+    }
+
+    /// Whether the turn has been cancelled, and has not stopped yet.
+    pub fn is_cancelling(&self) -> bool {
+        self.turn.halt == Some(Stop::Cancelled)
     }
 
     /// Why the last turn stopped.

@@ -32,6 +32,10 @@ pub enum Input {
     Steer { prompt: Ref },
     /// Stops the turn at once.
     Cancel,
+    /// Stops the turn as cancelled once the call that is running has its result. See `Machine::cancel_input`.
+    WindDown,
+    /// A session that has had no turn takes the conversation that ends at the link `head`. This starts nothing.
+    Imported { head: Ref, tokens: u64 },
     /// Closes every open call unrun, and stops the turn as cancelled unless it has ended. This starts nothing.
     Withdraw,
     /// The deadline may have passed.
@@ -81,6 +85,9 @@ pub struct Plan {
     /// Whether a span ends with the calls that can write, rather than when the turn stops.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub call_spans: bool,
+    /// Whether a reply that a hook or a check refuses is told of.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub retractions: bool,
 }
 
 impl Plan {
@@ -177,6 +184,10 @@ pub enum Outcome {
     Accepted {
         answer: Ref,
     },
+    /// A hook has changed the answer, and `reply` takes its place in the transcript.
+    Replaced {
+        reply: Ref,
+    },
     /// The answer goes back. A `misfit` failed the schema, which is allowed only a few times.
     Rejected {
         feedback: Text,
@@ -222,6 +233,9 @@ pub struct Replied {
     pub spent: Spent,
     /// The risk of each call.
     pub calls: Vec<Risk>,
+    /// The places of the calls that a cancel lets finish.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub finishing: Vec<usize>,
     /// Why a hook refused the reply.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<Text>,
@@ -417,6 +431,15 @@ pub enum Note {
         agent: Option<String>,
         reason: Ref,
         delay_millis: u64,
+    },
+    /// The latest reply was refused, and the model is told `feedback`.
+    Refused {
+        agent: Option<String>,
+        feedback: Ref,
+    },
+    /// A hook has put `reply` in the place of the answer.
+    Replaced {
+        reply: Ref,
     },
     Compacted {
         agent: Option<String>,

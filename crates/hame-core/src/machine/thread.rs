@@ -103,6 +103,16 @@ impl Thread {
         }
     }
 
+    pub fn import(&mut self, head: Ref, tokens: u64) {
+        self.transcript = Transcript { head: Some(head), tail: Vec::new() };
+        self.tokens = tokens;
+    }
+
+    /// Whether it is running a call that a cancel lets finish.
+    pub fn must_finish(&self) -> bool {
+        self.calls().is_some_and(Calls::must_finish)
+    }
+
     pub fn is_busy(&self) -> bool {
         self.awaited.is_some() || self.calls().is_some_and(Calls::is_busy)
     }
@@ -248,7 +258,13 @@ impl Thread {
                 self.incompressible = if is_too_much { tokens } else { 0 };
             }
             Outcome::Accepted { answer } => self.phase = Phase::Answered(answer),
+            Outcome::Replaced { reply } => {
+                self.transcript.tail = vec![Piece::Stored(reply)];
+                self.phase = Phase::Answered(reply);
+                turn.tell(Note::Replaced { reply });
+            }
             Outcome::Rejected { feedback, misfit } => {
+                self.retract(feedback, turn);
                 self.push(feedback);
                 self.phase = Phase::Asking;
                 turn.counted.misfits += u64::from(misfit);
@@ -267,11 +283,15 @@ impl Thread {
     }
 
     fn take_reply(&mut self, replied: Replied, turn: &mut Turn) {
-        let Replied { head, reply, tokens, spent, calls, refusal, check, incomplete, context_tokens } = replied;
+        let Replied { head, reply, tokens, spent, calls, finishing, refusal, check, incomplete, context_tokens } =
+            replied;
         turn.steps += 1;
         turn.counted.steps += 1;
         turn.spend(spent);
         turn.tell(Note::Reply { agent: self.agent.clone(), reply });
+        if let Some(feedback) = refusal {
+            self.retract(feedback, turn);
+        }
         self.transcript = Transcript { head: Some(head), tail: vec![Piece::Stored(reply)] };
         self.tokens = tokens;
         self.narrow_window(context_tokens);
@@ -282,7 +302,7 @@ impl Thread {
         self.trouble = Trouble::default();
         let earlier_incompletes = std::mem::take(&mut self.incompletes);
         if !calls.is_empty() {
-            self.phase = Phase::Calling(Calls::new(reply, calls, refusal));
+            self.phase = Phase::Calling(Calls::new(reply, calls, &finishing, refusal));
         } else if let Some(feedback) = refusal {
             self.push(feedback);
         } else if let Some(Incomplete { feedback, reason }) = incomplete {
@@ -295,6 +315,12 @@ impl Thread {
             self.phase = Phase::Checking(reply);
         } else {
             self.phase = Phase::Answered(reply);
+        }
+    }
+
+    fn retract(&self, feedback: Text, turn: &mut Turn) {
+        if turn.plan.retractions {
+            turn.tell(Note::Refused { agent: self.agent.clone(), feedback: feedback.record });
         }
     }
 

@@ -17,7 +17,7 @@ pub fn agent(settings: &Settings<'_>) -> PyResult<Agent> {
     not_data.extend(function.as_ref().map(|_| "instructions"));
     let fallbacks = settings.children("fallback")?;
     let mut base = Json::of(agent.spec()).0;
-    if !fallbacks.is_empty() {
+    if !fallbacks.is_empty() || !settings.need::<bool>("_keeps_files_model")? {
         base["fallback"].take();
     }
     agent = agent.with_spec(settings.read_over::<AgentSpec>(base, &not_data)?);
@@ -45,8 +45,10 @@ pub fn agent(settings: &Settings<'_>) -> PyResult<Agent> {
             let approver = approver.clone();
             async move {
                 let asked = approver.call(&context, "on_approval", (Json::of(&pending),)).await;
-                let failed =
-                    |error| context.notice(format!("on_approval failed, so the call goes on waiting: {error}"));
+                let failed = |error: anyhow::Error| {
+                    let error = hame::words::without_credentials(&error.to_string());
+                    context.notice(format!("on_approval failed, so the call goes on waiting: {error}"));
+                };
                 asked.map_err(failed).ok().flatten().map(|Ruling(decision)| decision)
             }
         });
@@ -56,7 +58,11 @@ pub fn agent(settings: &Settings<'_>) -> PyResult<Agent> {
 
 fn on_model(settings: &Settings<'_>) -> PyResult<Agent> {
     if let Some(file) = settings.get::<Bound<'_, ConfigFile>>("_file")? {
-        return file.get().agent.clone().ok_or_else(|| settings.wrong("_file", "it was read without its agent"));
+        let agent = file.get().agent.clone().ok_or_else(|| settings.wrong("_file", "it was read without its agent"))?;
+        if settings.need("_keeps_files_model")? {
+            return Ok(agent);
+        }
+        return Ok(agent.model(name_of(settings)?.map_or_else(ModelSpec::default, ModelSpec::new)));
     }
     Ok(name_of(settings)?.map_or_else(|| ModelSpec::default().into(), Agent::new))
 }
@@ -75,7 +81,10 @@ fn whole_harness(settings: &Settings<'_>) -> PyResult<hame::Harness> {
                     Ok((verdict, _)) if verdict == "allow" => Verdict::allow(),
                     Ok((verdict, Text(reason))) if verdict == "ask" => Verdict::ask(reason),
                     Ok((_, Text(reason))) => Verdict::deny(reason),
-                    Err(error) => Verdict::deny(format!("the policy failed, which counts as denying: {error}")),
+                    Err(error) => {
+                        let error = hame::words::without_credentials(&error.to_string());
+                        Verdict::deny(format!("the policy failed, which counts as denying: {error}"))
+                    }
                 }
             }
         });

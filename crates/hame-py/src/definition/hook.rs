@@ -111,6 +111,15 @@ impl Hook for PythonHook {
         self.has(event.name())
     }
 
+    async fn offer_tools(&self, context: &Context, tools: &[String]) -> anyhow::Result<Flow<Vec<String>>> {
+        let names = |chosen| serde_json::from_value(chosen).unwrap_or_default();
+        self.ask(context, "offer_tools", || (tools.to_vec(),), names).await
+    }
+
+    async fn validate_answer(&self, context: &Context, answer: &str) -> anyhow::Result<Flow> {
+        self.ask(context, "validate_answer", || (answer.to_owned(),), drop).await
+    }
+
     fn timeout(&self) -> Option<Duration> {
         self.time
     }

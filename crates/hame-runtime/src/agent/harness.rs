@@ -128,6 +128,12 @@ impl Harness {
         self
     }
 
+    /// Makes each session's deps of this type from its stored context and owner, wherever it is opened, on a worker
+    /// too. `make` is called when they are first asked for. Deps that a session was given win.
+    pub fn deps<T: Any + Send + Sync>(self, make: impl Fn(&crate::Context) -> T + Send + Sync + 'static) -> Self {
+        self.state(crate::tools::context::DepsMaker(Box::new(make)))
+    }
+
     /// Keeps a file or folder read-only in the sandbox, even inside the workspace.
     pub fn protect(mut self, path: impl Into<PathBuf>) -> Self {
         self.protected.push(path.into());

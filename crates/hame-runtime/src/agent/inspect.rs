@@ -15,15 +15,20 @@ use crate::{Agent, Context, Event, Result, ToolInfo};
 impl Agent {
     /// Starts the sandbox that a session of this agent would get, without running its `setup`.
     pub async fn start_sandbox(&self) -> Result<Arc<dyn Workspace>> {
-        let context = self.detached_context(&Events::default())?;
+        let context = self.detached_context(&Events::default(), Value::Null)?;
         context.scope.sandboxes.started(&context).await
     }
 
     /// Every tool, as [`tools`](Self::tools) gives them, and the notices that gathering them gave.
     pub async fn tools_and_notices(&self) -> Result<(Vec<ToolInfo>, Vec<String>)> {
+        self.tools_for(Value::Null).await
+    }
+
+    /// The same, as the sources list them for a session with this context.
+    pub(crate) async fn tools_for(&self, context: Value) -> Result<(Vec<ToolInfo>, Vec<String>)> {
         let events = Events::recording();
-        let context = self.detached_context(&events)?;
-        let tools = context.scope.toolbox(&context).await?.describe(&context.scope.agent);
+        let context = self.detached_context(&events, context)?;
+        let tools = context.scope.all_tools(&context).await?.describe(&context.scope.agent);
         let notices = events.take().into_iter().filter_map(|event| match event {
             Event::Notice { message, .. } => Some(message),
             _ => None,
@@ -47,11 +52,12 @@ impl Agent {
         Ok(())
     }
 
-    fn detached_context(&self, events: &Events) -> Result<Context> {
+    fn detached_context(&self, events: &Events, context: Value) -> Result<Context> {
         let records = Records::new(Arc::new(hame_store::Memory::default()), Ref { writer: 0, number: 0 });
         let setup = ExecutorSetup {
             session: crate::Session::generate_id(),
-            context: Value::Null,
+            context,
+            owner: None,
             deps: Deps::default(),
             records: Arc::new(records),
             folder: None,

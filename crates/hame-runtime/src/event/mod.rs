@@ -48,6 +48,17 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         seq: Option<u64>,
     },
+    /// The latest `Reply` is void, since a hook or a check refused it or put `replacement` in its place.
+    #[non_exhaustive]
+    Retracted {
+        reason: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        replacement: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        subagent: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        seq: Option<u64>,
+    },
     /// A request failed and is made again after `seconds`. Text since the last `Reply` is void.
     #[non_exhaustive]
     Retry {
@@ -124,6 +135,7 @@ impl Event {
         match self {
             Self::Text { .. } | Self::Reasoning { .. } | Self::Progress { .. } => None,
             Self::Reply { seq, .. }
+            | Self::Retracted { seq, .. }
             | Self::Retry { seq, .. }
             | Self::ToolCall { seq, .. }
             | Self::Plan { seq, .. }
@@ -143,6 +155,7 @@ impl Event {
         match &mut self {
             Self::Text { .. } | Self::Reasoning { .. } | Self::Progress { .. } => {}
             Self::Reply { seq, .. }
+            | Self::Retracted { seq, .. }
             | Self::Retry { seq, .. }
             | Self::ToolCall { seq, .. }
             | Self::Plan { seq, .. }
@@ -192,9 +205,22 @@ pub struct PendingCall {
     /// The subagent that made the call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subagent: Option<String>,
+    /// When it began to wait, in milliseconds since 1970, or 0 if that is not known.
+    #[serde(default)]
+    pub asked_at: u64,
+    /// When it can no longer be approved, if the agent's limits give approvals a time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<u64>,
     /// Its position, as an event.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seq: Option<u64>,
+}
+
+impl PendingCall {
+    /// Whether its time is over, so that it counts as denied.
+    pub fn has_expired(&self) -> bool {
+        self.expires_at.is_some_and(|time| time <= hame_store::now_millis())
+    }
 }
 
 /// How a turn stopped.

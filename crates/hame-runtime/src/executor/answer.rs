@@ -2,6 +2,7 @@
 
 use hame_core::Ref;
 use hame_core::machine::Outcome;
+use hame_core::message::{Message, Reply};
 use serde_json::Value;
 
 use crate::hooks::Hooks;
@@ -28,7 +29,24 @@ pub(super) async fn check(context: &Context, reply: Ref) -> Result<Outcome> {
     if let Some(feedback) = schema.filter(|_| hooked != answer).and_then(|schema| misfit(schema, &hooked)) {
         return reject(format!("A hook changed your answer. {feedback}"), true);
     }
+    if let Err(reason) = Hooks(context).validate_answer(&hooked).await {
+        return reject(format!("Your answer was not accepted, because {reason}"), true);
+    }
+    if hooked != answer {
+        return Ok(Outcome::Replaced {
+            reply: records.put_entry(with_text(&*records.entry(reply).await?, hooked)).record,
+        });
+    }
     Ok(Outcome::Accepted { answer: if hooked == said { reply } else { records.put_aside(hooked).record } })
+}
+
+/// The reply with another text. Its reasoning and its provider's own parts may repeat the old one, so they go.
+fn with_text(entry: &Entry, text: String) -> Entry {
+    let mut reply = Reply::say(text);
+    if let Message::Assistant(original) = &*entry.message {
+        reply.usage = original.usage;
+    }
+    Entry { message: Message::Assistant(reply).into(), ..entry.clone() }
 }
 
 fn misfit(schema: &Schema, answer: &str) -> Option<String> {

@@ -46,6 +46,8 @@ impl Executor {
 
         let risk = |call: &Call| toolbox.find(context.subagent(), &call.tool).map_or(Risk::Read, |tool| tool.risk);
         let calls = reply.calls.iter().map(risk).collect();
+        let must_finish = |call: &Call| toolbox.find(context.subagent(), &call.tool).is_some_and(|it| it.must_finish());
+        let finishing = (0..reply.calls.len()).filter(|&place| must_finish(&reply.calls[place])).collect();
         let flaw = Flaw::of(&reply, &conversation.prefix.tools, wants_json);
         let incomplete = flaw.map(|flaw| self.incomplete(context, flaw));
         let model = Some(choice.name().into());
@@ -61,6 +63,7 @@ impl Executor {
             tokens,
             spent,
             calls,
+            finishing,
             refusal,
             check,
             incomplete,

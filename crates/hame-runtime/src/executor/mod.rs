@@ -19,6 +19,7 @@ mod toolbox;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -49,6 +50,7 @@ use conversation::Conversation;
 pub struct ExecutorSetup {
     pub session: String,
     pub context: Value,
+    pub owner: Option<String>,
     pub deps: Deps,
     pub records: Arc<Records>,
     /// A private copy to use in place of the sandbox's own workspace.
@@ -73,7 +75,7 @@ pub struct Executor {
 
 impl Executor {
     pub fn new(agent: &Agent, setup: ExecutorSetup) -> Result<Self> {
-        let ExecutorSetup { session, context, deps, records, folder, snapshots, client_permissions } = setup;
+        let ExecutorSetup { session, context, owner, deps, records, folder, snapshots, client_permissions } = setup;
         let agent = agent.assembly()?;
         let differing = client_permissions.filter(|client| *client != agent.harness.permissions);
         let client_rules = differing.as_ref().map(Rules::compile).transpose();
@@ -87,6 +89,10 @@ impl Executor {
             session,
             context,
             deps,
+            owner,
+            made_deps: Mutex::default(),
+            chosen_tools: Mutex::default(),
+            must_finish: Default::default(),
             records,
             client_rules,
             shell: Default::default(),
@@ -115,7 +121,9 @@ impl Executor {
     pub async fn perform(&self, work: Work, events: &Events) -> Result<Outcome> {
         #[cfg(feature = "traces")]
         let span = spans::start(&work);
-        let outcome = match self.dispatch(work, events).await {
+        let dispatched = self.dispatch(work, events).await;
+        self.scope.must_finish.store(false, Ordering::Relaxed);
+        let outcome = match dispatched {
             Err(error) if error.kind() != ErrorKind::Store => {
                 let failure = error.failure().unwrap_or(FailureKind::Harness.into());
                 Outcome::Failed { fault: Fault::Lasting, reason: self.put_failure(failure, &error.to_string()) }
@@ -132,6 +140,7 @@ impl Executor {
     /// For a driver to call each time a turn stops.
     #[cfg_attr(not(feature = "traces"), allow(unused_variables))]
     pub fn stopped(&self, machine: &hame_core::machine::Machine) {
+        self.scope.choose_tools_again();
         if let Some(snapshots) = &self.scope.tracker.snapshots {
             snapshots.turn_stopped();
         }
@@ -208,6 +217,11 @@ impl Executor {
     fn put_failure(&self, failure: Failure, reason: &str) -> Ref {
         let entry = Entry { failure: Some(failure), ..Entry::aside(self.scope.redact(reason)) };
         self.scope.records.put_entry(entry).record
+    }
+
+    /// Whether its work in flight has got as far as starting a function that a cancel lets finish.
+    pub(crate) fn must_finish(&self) -> bool {
+        self.scope.must_finish.load(Ordering::Relaxed)
     }
 
     /// Whether it was set up with this context and this folder.

@@ -12,9 +12,15 @@ use crate::{Context, Error, Result, lock};
 impl Executor {
     pub(super) async fn open(&self, context: &Context, prompt: Ref, briefing: Option<Ref>) -> Result<Outcome> {
         let records = self.records();
-        let prompt = records.prompt(prompt).await?;
+        let record = prompt;
+        let prompt = records.prompt(record).await?;
         let text = Hooks(context).pre_agent_turn(prompt.text().into()).await.map_err(Error::guard)?;
+        let has_lost_text = !text.contains(prompt.text());
         let prompt = prompt.with_text(text).map_text(|text| context.redact(text));
+        if has_lost_text {
+            records.overwrite_prompt(record, &prompt).await?;
+        }
+        self.scope.choose_tools_again();
         let briefing = match briefing {
             Some(briefing) => briefing,
             None => records.put(&Briefing::gather(context).await?),

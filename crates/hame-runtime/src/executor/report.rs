@@ -47,6 +47,15 @@ pub async fn event_of(records: &Records, note: Note) -> Result<Event> {
             subagent,
             seq: None,
         },
+        Note::Refused { agent: subagent, feedback } => {
+            Event::Retracted { reason: records.message_text(feedback).await?, replacement: None, subagent, seq: None }
+        }
+        Note::Replaced { reply } => Event::Retracted {
+            reason: "a post_agent_turn hook changed the answer".into(),
+            replacement: Some(records.message_text(reply).await?),
+            subagent: None,
+            seq: None,
+        },
         Note::Compacted { agent, from_tokens, to_tokens } => {
             let whose = agent.map_or("the".into(), |agent| format!("subagent {agent}'s"));
             Event::notice(format!("compacted {whose} context from about {from_tokens} to {to_tokens} tokens"))

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::Toolbox;
 use crate::agent::assembly::Assembly;
+use crate::hooks::Hooks;
 use crate::records::Records;
 use crate::tools::context::Deps;
 use crate::workspace::sandboxes::Sandboxes;
@@ -22,6 +23,13 @@ pub(crate) struct Scope {
     pub session: String,
     pub context: Value,
     pub deps: Deps,
+    /// What the harness's functions have made for this session.
+    pub made_deps: std::sync::Mutex<Deps>,
+    pub owner: Option<String>,
+    /// The toolbox that the hooks were last shown, and what they left of it.
+    pub(super) chosen_tools: std::sync::Mutex<Option<(Arc<Toolbox>, Arc<Toolbox>)>>,
+    /// Set when a function starts that a cancel lets finish.
+    pub must_finish: std::sync::atomic::AtomicBool,
     pub records: Arc<Records>,
     /// On a worker, the rules of the session's client, which hold beside the agent's.
     pub client_rules: Option<Rules>,
@@ -95,8 +103,29 @@ impl Scope {
         self.toolbox.lock().await.as_ref().is_some_and(|toolbox| toolbox.find(None, name).is_some())
     }
 
-    /// The session's tools. The first call asks the sources, and so does one after a source has changed.
+    /// The tools that the hooks let this session have.
     pub async fn toolbox(&self, context: &Context) -> Result<Arc<Toolbox>> {
+        let all = self.all_tools(context).await?;
+        if self.agent.harness.hooks.is_empty() {
+            return Ok(all);
+        }
+        if let Some((shown, chosen)) = &*crate::lock(&self.chosen_tools)
+            && Arc::ptr_eq(shown, &all)
+        {
+            return Ok(Arc::clone(chosen));
+        }
+        let names = Box::pin(Hooks(context).offer_tools(all.names(None).map(String::from).collect())).await;
+        let chosen = all.narrowed_to(&names.map_err(crate::Error::failed)?);
+        *crate::lock(&self.chosen_tools) = Some((all, Arc::clone(&chosen)));
+        Ok(chosen)
+    }
+
+    pub fn choose_tools_again(&self) {
+        *crate::lock(&self.chosen_tools) = None;
+    }
+
+    /// The agent's tools. The first call asks the sources, and so does one after a source has changed.
+    pub async fn all_tools(&self, context: &Context) -> Result<Arc<Toolbox>> {
         let mut toolbox = self.toolbox.lock().await;
         if let Some(toolbox) = toolbox.as_ref().filter(|toolbox| !toolbox.is_stale()) {
             return Ok(Arc::clone(toolbox));

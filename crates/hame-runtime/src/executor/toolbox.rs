@@ -1,6 +1,6 @@
 //! All the tools of one session, and which of them each thread is offered.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
@@ -145,6 +145,28 @@ impl Toolbox {
         tool.traits.source = "subagent".into();
         // Its own calls pass the gate one by one, so starting it is never irreversible.
         Ok(tool.risk(if writes { Risk::Write } else { Risk::Read }))
+    }
+
+    /// The same without the tools that are not among `names`, of which nothing then tells.
+    pub fn narrowed_to(self: &Arc<Self>, names: &[String]) -> Arc<Self> {
+        let kept: HashSet<&str> = names.iter().map(String::as_str).collect();
+        let dropped: Vec<&str> = self.names(None).filter(|name| !kept.contains(name)).collect();
+        if dropped.is_empty() {
+            return Arc::clone(self);
+        }
+        let mut narrowed = Self {
+            tools: self.tools.clone(),
+            places: self.places.clone(),
+            shares: self.shares.clone(),
+            instructions: self.instructions.clone(),
+            ..Self::default()
+        };
+        for name in dropped {
+            if let Some(place) = narrowed.places.remove(name) {
+                narrowed.tools[place].traits.withheld = Some("this session does not have it".into());
+            }
+        }
+        Arc::new(narrowed)
     }
 
     pub fn is_stale(&self) -> bool {

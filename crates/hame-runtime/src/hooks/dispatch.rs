@@ -1,5 +1,6 @@
 //! Runs a harness's hooks in order, so that a crash or a hang is a refusal.
 
+use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +13,19 @@ use crate::{Context, HookEvent, Output, ToolCall, text};
 
 const LONGEST_REASON: usize = 30_000;
 
-/// Runs user code, and turns its error, its panic or the end of its time into a sentence.
-pub(crate) async fn guarded<T>(time: Duration, work: impl Future<Output = anyhow::Result<T>>) -> Result<T, String> {
+/// Runs user code, and turns its error, its panic or the end of its time into a sentence without credentials.
+pub(crate) fn guarded<T>(
+    time: Duration,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> impl Future<Output = Result<T, String>> {
+    guarded_verbatim(time, work).map(|ended| ended.map_err(|fault| text::without_credentials(&fault)))
+}
+
+/// The same for hame's own tools, whose errors quote files that the model must see as they are.
+pub(crate) async fn guarded_verbatim<T>(
+    time: Duration,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> Result<T, String> {
     match tokio::time::timeout(time, AssertUnwindSafe(work).catch_unwind()).await {
         Ok(Ok(Ok(value))) => Ok(value),
         Ok(Ok(Err(error))) => Err(format!("{error:#}")),
@@ -40,15 +52,21 @@ impl Hooks<'_> {
         event: HookEvent,
         asking: impl Future<Output = anyhow::Result<Flow<T>>>,
     ) -> Result<Option<T>, String> {
-        let time = hook.timeout().unwrap_or(self.0.scope.agent.limits.call_time());
-        let asking = guarded(time, asking);
+        let asking = guarded(self.time_for(hook), asking);
         let answer = if hook.changes_files(event) {
             let tracked = Box::pin(self.0.scope.tracker.around_hook(self.0, asking)).await;
             tracked.unwrap_or_else(|error| Err(error.to_string()))
         } else {
             asking.await
         };
-        let event = event.name();
+        self.heed(event.name(), answer)
+    }
+
+    fn time_for(&self, hook: &Arc<dyn Hook>) -> Duration {
+        hook.timeout().unwrap_or(self.0.scope.agent.limits.call_time())
+    }
+
+    fn heed<T>(&self, event: &str, answer: Result<Flow<T>, String>) -> Result<Option<T>, String> {
         let reason = match answer {
             Ok(Flow::Continue) => return Ok(None),
             Ok(Flow::Replace(replacement)) => return Ok(Some(replacement)),
@@ -64,6 +82,25 @@ impl Hooks<'_> {
                 self.ask(hook, HookEvent::PreAgentTurn, hook.pre_agent_turn(self.0, &prompt)).await?.unwrap_or(prompt);
         }
         Ok(prompt)
+    }
+
+    pub async fn offer_tools(&self, mut tools: Vec<String>) -> Result<Vec<String>, String> {
+        for hook in self.all() {
+            let answer = guarded(self.time_for(hook), hook.offer_tools(self.0, &tools)).await;
+            if let Some(chosen) = self.heed("offer_tools", answer)? {
+                let chosen: HashSet<String> = chosen.into_iter().collect();
+                tools.retain(|tool| chosen.contains(tool));
+            }
+        }
+        Ok(tools)
+    }
+
+    pub async fn validate_answer(&self, answer: &str) -> Result<(), String> {
+        for hook in self.all() {
+            let flow = guarded(self.time_for(hook), hook.validate_answer(self.0, answer)).await;
+            self.heed("validate_answer", flow)?;
+        }
+        Ok(())
     }
 
     pub async fn pre_llm_call(&self, messages: &[Arc<Message>]) -> Result<(), String> {

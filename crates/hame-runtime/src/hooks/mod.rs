@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use hame_core::message::{Message, Reply};
 use serde_json::Value;
 
-pub(crate) use dispatch::{Hooks, guarded};
+pub(crate) use dispatch::{Hooks, guarded, guarded_verbatim};
 
 use crate::{Context, HookEvent, Next, Output, ToolCall};
 
@@ -39,6 +39,12 @@ impl<T> Flow<T> {
 pub trait Hook: Send + Sync + 'static {
     /// Sees each prompt, steering included. Refusing fails the turn.
     async fn pre_agent_turn(&self, context: &Context, prompt: &str) -> anyhow::Result<Flow<String>> {
+        Ok(Flow::Continue)
+    }
+
+    /// Sees the names of the tools whenever a turn begins or goes on, and can replace them with those that this
+    /// session may have. The others are neither offered nor run. Refusing fails the turn.
+    async fn offer_tools(&self, context: &Context, tools: &[String]) -> anyhow::Result<Flow<Vec<String>>> {
         Ok(Flow::Continue)
     }
 
@@ -81,6 +87,12 @@ pub trait Hook: Send + Sync + 'static {
     /// changes is the turn's, to be rewound with it. Around a call that can write, that holds in any case.
     fn changes_files(&self, event: HookEvent) -> bool {
         matches!(event, HookEvent::PreAgentTurn | HookEvent::PostAgentTurn)
+    }
+
+    /// Checks of the final answer what a schema cannot state. Refusing counts as not fitting the schema: the answer
+    /// goes back a few times, and then the turn fails.
+    async fn validate_answer(&self, context: &Context, answer: &str) -> anyhow::Result<Flow> {
+        Ok(Flow::Continue)
     }
 
     /// How long each of its methods may take, in place of the agent's limit for tools.

@@ -71,12 +71,12 @@ impl Records {
 
     /// Stores a prompt, for `Input::Prompt` or `Input::Steer`.
     pub fn put_prompt(&self, prompt: &Prompt) -> Ref {
-        if let [Part::Text(text)] = prompt.parts() {
-            return self.put_text(text);
-        }
-        let mut bytes = vec![PARTS_MARK];
-        serde_json::to_writer(&mut bytes, prompt).expect("a prompt holds only strings");
-        self.put_bytes(bytes.into())
+        self.put_bytes(prompt_bytes(prompt))
+    }
+
+    /// Erases a stored prompt, and puts this one in its place.
+    pub(crate) async fn overwrite_prompt(&self, record: Ref, prompt: &Prompt) -> Result<()> {
+        Ok(self.reader.overwrite(record, hame_store::Record::new(prompt_bytes(prompt))).await?)
     }
 
     /// Stores plain text, such as a reason.
@@ -219,6 +219,15 @@ impl Records {
         let result = ToolResult::new(id, tool, status, format!("{status}: {text}"));
         Ok(Entry { at, call: Some(Box::new(record)), ..Entry::new(Message::Tool(result)) })
     }
+}
+
+fn prompt_bytes(prompt: &Prompt) -> Arc<[u8]> {
+    if let [Part::Text(text)] = prompt.parts() {
+        return text.as_bytes().into();
+    }
+    let mut bytes = vec![PARTS_MARK];
+    serde_json::to_writer(&mut bytes, prompt).expect("a prompt holds only strings");
+    bytes.into()
 }
 
 pub(crate) fn damaged(record: Ref, why: impl std::fmt::Display) -> Error {

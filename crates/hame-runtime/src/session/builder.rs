@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
 use hame_core::machine::Input;
+use hame_core::message::Message;
 use hame_core::size;
 use hame_core::state::State;
 use hame_store::{Head, Header, now_millis};
@@ -28,6 +29,7 @@ pub struct SessionBuilder {
     is_kept: bool,
     id: Option<String>,
     must_exist: bool,
+    messages: Vec<Message>,
     given: Given,
 }
 
@@ -35,7 +37,7 @@ impl SessionBuilder {
     pub(crate) fn new(agent: Agent) -> Self {
         let (store, is_kept) = (agent.definition.store.clone(), agent.definition.store_given);
         let given = Given { id_generated: true, ..Given::default() };
-        Self { agent, store, is_kept, id: None, must_exist: false, given }
+        Self { agent, store, is_kept, id: None, must_exist: false, messages: Vec::new(), given }
     }
 
     /// Sets the id. If a session has it already, that one goes on. The default is a new, random id.
@@ -86,10 +88,18 @@ impl SessionBuilder {
         self.deps(prompt)
     }
 
-    /// Works in this folder, in place of the sandbox's own workspace. A durable session starts from a snapshot of it.
+    /// Works in this folder, in place of the sandbox's own workspace. A durable session starts from a snapshot of it,
+    /// and one that has begun gets the files that are new or changed there since they were last uploaded.
     pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
         let folder = folder.into();
         self.given.folder = Some(std::path::absolute(&folder).unwrap_or(folder));
+        self
+    }
+
+    /// Begins the session that [`open`](Self::open) gives with a conversation from elsewhere. Each call in it must have
+    /// its result. Secrets are redacted, and no hook runs. A session that has begun with another one is refused.
+    pub fn messages(mut self, messages: impl IntoIterator<Item = Message>) -> Self {
+        self.messages = messages.into_iter().collect();
         self
     }
 
@@ -116,8 +126,17 @@ impl SessionBuilder {
     }
 
     /// Opens the session, and stores it if it is new.
-    pub async fn open(self) -> Result<Session> {
+    pub async fn open(mut self) -> Result<Session> {
         self.check()?;
+        let messages = super::import::checked(std::mem::take(&mut self.messages), &self.agent.assembly()?.secrets)?;
+        let session = self.find_or_create().await?;
+        if !messages.is_empty() {
+            Box::pin(session.import(messages)).await?;
+        }
+        Ok(session)
+    }
+
+    async fn find_or_create(self) -> Result<Session> {
         let (is_new, must_exist) = (self.id.is_none(), self.must_exist);
         let session = self.into_session();
         let host = session.0.store.host();
@@ -132,6 +151,7 @@ impl SessionBuilder {
             found => found?,
         };
         session.bind(&head).await?;
+        Box::pin(session.upload_changes()).await?;
         Ok(session)
     }
 

@@ -44,6 +44,11 @@ impl Decision {
         Self::new(machine::Decision::Deny, reason.into())
     }
 
+    /// What becomes of a call whose time for approval is over.
+    pub(crate) fn expired() -> Self {
+        Self::deny("it expired before anyone approved it")
+    }
+
     /// Says who decided, for the record.
     pub fn by(mut self, who: impl Into<String>) -> Self {
         self.by = who.into();
@@ -52,13 +57,16 @@ impl Decision {
 
     /// The machine's input for this decision on `call`, or on the one call that waits.
     pub(crate) async fn into_input(
-        self,
+        mut self,
         records: &Records,
         machine: &Machine,
         call: Option<&str>,
         plan: Plan,
     ) -> Result<Input> {
         let request = find(records, machine, call).await?;
+        if self.kind != machine::Decision::Deny && records.get::<Request>(request).await?.pending.has_expired() {
+            self = Self::expired().by(self.by);
+        }
         let (approved, reason) =
             (self.kind != machine::Decision::Deny, text::clip(&self.reason, LONGEST_REASON).into());
         let note =

@@ -39,6 +39,11 @@ pub trait Host: Send + Sync + 'static {
         Ok(())
     }
 
+    /// For a host whose turns run elsewhere: stores a snapshot of the session's folder on this machine, if it has one.
+    async fn upload(&self, _session: &Session, _head: &Head) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// The session as it stands.
     async fn head(&self, id: &str) -> Result<Head>;
 
@@ -173,10 +178,10 @@ pub fn retry(message: String, subagent: Option<String>) -> Event {
     Event::Retry { message, seconds: 0.0, subagent, seq: None }
 }
 
-/// The title of a session that begins with `prompt`.
-pub fn title_of(prompt: &Prompt) -> String {
+/// The title of a session that begins with this text, as its hooks left it.
+pub fn title_of(prompt: &str) -> String {
     const TITLE_CHARS: usize = 80;
-    prompt.text().trim().lines().next().unwrap_or_default().chars().take(TITLE_CHARS).collect()
+    prompt.trim().lines().next().unwrap_or_default().chars().take(TITLE_CHARS).collect()
 }
 
 /// Logs that a turn has stopped. The reason is hame's or the provider's, and no part of the conversation.

@@ -4,9 +4,11 @@ mod builder;
 mod claim;
 mod controls;
 mod decision;
+mod expiry;
 mod files;
 pub(crate) mod history;
 pub mod host;
+mod import;
 mod journal;
 mod listing;
 mod local;
@@ -15,6 +17,7 @@ mod rewind;
 mod run;
 mod store;
 mod stream;
+mod transfer;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -208,6 +211,7 @@ impl Session {
 
     /// Stops the turn that is running or waiting, whoever began it, and says whether there was one. That ends its
     /// commands and withdraws its questions, so a new prompt is taken. It can also be resumed.
+    /// An irreversible function that is running is first left to finish, within its time limit.
     ///
     /// A [`Run`] of this handle is told at once, also if this is never awaited.
     pub fn cancel(&self) -> BoxFuture<'static, Result<bool>> {
@@ -367,6 +371,7 @@ impl Handle {
         ExecutorSetup {
             session: self.id.clone(),
             context: head.header.context.clone(),
+            owner: head.header.owner.clone(),
             deps: self.given.deps.clone(),
             records,
             folder: self.folder(head),

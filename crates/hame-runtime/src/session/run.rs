@@ -129,13 +129,14 @@ impl Run {
     }
 }
 
-async fn carry_out(turn: Turn) -> Result<RunResult> {
+async fn carry_out(mut turn: Turn) -> Result<RunResult> {
     let session = turn.session.clone();
     let host = session.0.store.host();
     let was_stored = !session.0.is_unstored.load(Ordering::Relaxed);
     if !was_stored {
         Box::pin(session.store_for_first_turn()).await?;
     }
+    Box::pin(session.pass_expired(&mut turn.start)).await?;
     let result = Arc::clone(&host).run(turn).await;
     let waits = result.as_ref().is_ok_and(|result| result.status == Status::Waiting);
     if !was_stored && !waits && !session.0.is_kept.load(Ordering::Relaxed) {

@@ -18,7 +18,7 @@ use crate::{Agent, Error, ErrorKind, Harness, History, Result};
 
 /// Where sessions are kept. Clones share them.
 ///
-/// With a store in memory or in a folder, turns run in this process. With a durable cluster's, they run on its workers.
+/// With a store in memory, in a folder or in Postgres, turns run in this process. With a durable cluster's, they run on its workers.
 ///
 /// ```no_run
 /// # use hame_runtime::{Agent, Status, Store};
@@ -44,14 +44,41 @@ impl Store {
     }
 
     /// The sessions in this folder, which is made if it is missing. Any number of processes can share it.
+    ///
+    /// Given a `postgres://` URL in place of a folder, this is `Store::postgres`.
     #[cfg(feature = "store")]
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        if let Some(url) = folder.as_ref().to_str().filter(|place| Self::is_postgres_url(place)) {
+            return Self::postgres(url);
+        }
         let unusable = |error| Error::store(format!("{} cannot hold a store: {error}", folder.as_ref().display()));
         let folder = std::path::absolute(&folder).map_err(unusable)?;
         let is_empty = folder.read_dir().map_or(true, |mut entries| entries.next().is_none());
         let sessions = Arc::new(hame_store::Sqlite::open(&folder)?);
         keep_out_of_git(&folder, is_empty || Self::default_folder().is_ok_and(|default| default == folder));
         Ok(Self::local(LocalHost::new(sessions, Some(&folder)), Some(folder.into())))
+    }
+
+    /// The sessions in a Postgres database, which processes on any number of machines can share. The first use
+    /// connects, and makes or migrates the tables. The password is redacted like any other secret.
+    ///
+    /// Workspaces and their snapshots stay on the machine that ran the turn.
+    #[cfg(feature = "postgres")]
+    pub fn postgres(url: &str) -> Result<Self> {
+        let sessions = hame_store::Postgres::open(url)?;
+        let own_folder = Self::default_folder()?.join("postgres").join(sessions.digest());
+        let secrets = sessions.secrets().to_vec();
+        Ok(Self::local(LocalHost::new(Arc::new(sessions), Some(&own_folder)).with_secrets(secrets), None))
+    }
+
+    #[cfg(all(feature = "store", not(feature = "postgres")))]
+    fn postgres(_url: &str) -> Result<Self> {
+        Err(Error::config("a store in Postgres needs hame's feature `postgres`"))
+    }
+
+    /// Whether [`open`](Self::open) takes this for a Postgres database, and not for a folder.
+    pub fn is_postgres_url(place: &str) -> bool {
+        hame_store::is_postgres_url(place)
     }
 
     fn local(host: LocalHost, folder: Option<Arc<Path>>) -> Self {
@@ -69,6 +96,12 @@ impl Store {
     /// Its folder, if it is in one.
     pub fn folder(&self) -> Option<&Path> {
         self.folder.as_deref()
+    }
+
+    /// Where what goes with its sessions is kept on this machine.
+    #[cfg(feature = "mcp")]
+    pub(crate) fn state_folder(&self) -> Result<PathBuf> {
+        self.folder().map_or_else(Self::default_folder, |folder| Ok(folder.into()))
     }
 
     /// Whether its sessions run on Temporal's workers.
@@ -157,11 +190,17 @@ impl Store {
         self.host.delete(&ids).await
     }
 
-    /// Erases all the sessions of an owner, and says how many there were.
+    /// Erases all the sessions of an owner, and this machine's MCP pins for their credentials. Says how many sessions
+    /// there were. If one is running, it erases nothing.
     pub async fn delete_owned_by(&self, owner: &str) -> Result<usize> {
         let owned = self.host.store().list(&SessionFilter::new().owner(owner).0).await?;
         let count = owned.len();
         self.delete_all(owned.into_iter().map(|session| session.id).collect::<Vec<_>>()).await?;
+        #[cfg(feature = "mcp")]
+        for folder in self.state_folder().into_iter().chain(Self::default_folder()) {
+            let failed = |error| Error::store(format!("the owner's MCP pins cannot be erased: {error}"));
+            hame_mcp::Pins::erase_owned_by(&folder, owner).map_err(failed)?;
+        }
         Ok(count)
     }
 

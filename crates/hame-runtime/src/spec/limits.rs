@@ -35,6 +35,9 @@ pub struct Limits {
     pub(super) retry_seconds: Option<f64>,
     /// How long a tool, hook or MCP call may take. Default: 120, and the model may give a command up to 1,800.
     tool_seconds: Option<Seconds>,
+    /// How long a call may wait for approval before it counts as denied. Default: for ever.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) approval_seconds: Option<Seconds>,
     /// What the model sees of one result: its head and its tail.
     #[schemars(range(min = 1))]
     pub(crate) tool_output_bytes: usize,
@@ -50,6 +53,7 @@ impl Default for Limits {
             context_tokens: None,
             retry_seconds: None,
             tool_seconds: None,
+            approval_seconds: None,
             tool_output_bytes: 30_000,
         }
     }
@@ -105,6 +109,12 @@ impl Limits {
         self
     }
 
+    /// How long a call may wait for approval before it counts as denied. The default is for ever.
+    pub fn approval_time(mut self, time: Duration) -> Self {
+        self.approval_seconds = Some(Seconds(time));
+        self
+    }
+
     /// How much of one result the model sees: its head and its tail.
     pub fn tool_output_bytes(mut self, bytes: usize) -> Self {
         self.tool_output_bytes = bytes;
@@ -132,6 +142,7 @@ impl Limits {
             workspace,
             trace_parent: None,
             call_spans: false,
+            retractions: true,
             ..Plan::default()
         }
     }

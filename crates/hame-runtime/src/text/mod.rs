@@ -1,7 +1,10 @@
 //! Shortening text, and guessing its size in tokens.
 
+mod credentials;
 pub(crate) mod decode;
 pub(crate) mod redact;
+
+pub use credentials::without_credentials;
 
 use std::borrow::Cow;
 

@@ -53,9 +53,28 @@ impl Context {
         &self.scope.context
     }
 
+    /// Whose session it is, if it has an owner.
+    pub fn owner(&self) -> Option<&str> {
+        self.scope.owner.as_deref()
+    }
+
     /// The live object of this type that the session was given, or else the harness.
     pub fn deps<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
-        self.scope.deps.get().or_else(|| self.scope.agent.harness.state.get())
+        self.scope.deps.get().or_else(|| self.made_deps()).or_else(|| self.scope.agent.harness.state.get())
+    }
+
+    fn made_deps<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        let maker = self.scope.agent.harness.state.get::<DepsMaker<T>>()?;
+        if let Some(made) = crate::lock(&self.scope.made_deps).get() {
+            return Some(made);
+        }
+        // Not under the lock, since it may ask for other deps.
+        let value = (maker.0)(self);
+        let mut made = crate::lock(&self.scope.made_deps);
+        if made.get::<T>().is_none() {
+            made.insert(value);
+        }
+        made.get()
     }
 
     /// The session's sandbox, started and set up. It is an error if the harness has none.
@@ -129,6 +148,9 @@ impl<T> Deref for State<T> {
         &self.0
     }
 }
+
+/// Makes a session's `T`. A harness keeps it among its state, by this type.
+pub(crate) struct DepsMaker<T>(pub Box<dyn Fn(&Context) -> T + Send + Sync>);
 
 /// Live objects, one of each type.
 #[derive(Clone, Default)]

@@ -164,6 +164,16 @@ impl Tool {
         &self.spec.name
     }
 
+    /// Whether it is a function of the user's.
+    pub(crate) fn is_function(&self) -> bool {
+        self.traits.source.is_empty()
+    }
+
+    /// Whether a cancel lets its call finish.
+    pub(crate) fn must_finish(&self) -> bool {
+        self.is_function() && self.risk == Risk::Irreversible
+    }
+
     /// Whether a command runs, or is attended, during its calls.
     pub(crate) fn runs_shell(&self) -> bool {
         matches!(self.traits.subject, SubjectArgument::Command | SubjectArgument::Input)

@@ -60,6 +60,10 @@ impl Translator {
                 }
             }
             Event::Plan { steps, subagent: None, .. } => self.custom("plan", json!({ "steps": steps })),
+            Event::Retracted { reason, subagent: None, .. } => {
+                let message = self.reply.as_ref().map(|(id, _)| id.clone());
+                self.custom("retracted", json!({ "messageId": message, "reason": reason }));
+            }
             Event::Retry { message, subagent: None, .. } => {
                 // Text that has been sent cannot be taken back, so the next attempt is a message of its own.
                 self.close();

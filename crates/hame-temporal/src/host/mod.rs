@@ -94,6 +94,12 @@ impl Host for TemporalHost {
         self.0.hide_secrets_from(agent)
     }
 
+    async fn upload(&self, session: &hame_runtime::Session, head: &Head) -> Result<Option<String>> {
+        let executor = hame_runtime::host::client_executor(session, head, Writer::new(&self.0.objects, head).records)?;
+        let Some(folder) = executor.folder() else { return Ok(None) };
+        Files::new(&self.0.objects, &head.header).take(folder.into(), executor.upload_options().await).await.map(Some)
+    }
+
     async fn head(&self, id: &str) -> Result<Head> {
         Ok(View::read(&self.0, id).await?.head)
     }

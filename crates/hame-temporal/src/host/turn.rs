@@ -101,7 +101,7 @@ impl Client<'_> {
         let (records, machine) = (&self.writer.records, &self.view.head.state.machine);
         // The worker that takes the turn up puts its own plan in the place of this one.
         let plan = machine.plan().clone();
-        let (mut title, mut id) = (None, unique());
+        let mut id = unique();
         let input = match start {
             Start::Resume if self.view.head.state.is_under_way() => return Ok(Handed::Taken(None)),
             Start::Resume if matches!(machine.stop(), Some(Stop::Completed { .. } | Stop::Waiting)) => {
@@ -119,14 +119,10 @@ impl Client<'_> {
                 host::check_order(&self.view.head, order)?;
                 id = order.unwrap_or(id);
                 let plan = hame_core::machine::Plan { trace_parent, ..plan };
-                title = self.view.head.header.title.is_empty().then(|| host::title_of(&prompt));
                 Input::Prompt { prompt: records.put_prompt(&prompt), plan }
             }
         };
         schedule::admits(machine, &input).map_err(|refusal| refused(self.session.id(), refusal))?;
-        if let Some(title) = title {
-            self.writer.change_head(|head| head.header.title.clone_from(&title)).await?;
-        }
 
         let (order, controls) = (Order { id, input }, self.controls);
         tokio::select! {
@@ -153,10 +149,9 @@ impl Client<'_> {
     }
 
     async fn first_snapshot(&mut self) -> Result<Option<String>> {
-        let executor = self.executor()?;
-        let Some(folder) = executor.folder() else { return Ok(None) };
+        let host = TemporalHost(self.cluster.clone());
+        let Some(snapshot) = host.upload(self.session, &self.view.head).await? else { return Ok(None) };
         let files = Files::new(&self.cluster.objects, &self.view.head.header);
-        let snapshot = files.take(folder.into(), executor.upload_options().await).await?;
         let matters = |reason| !matches!(reason, Reason::Ignored | Reason::Hidden | Reason::Special);
         if let Some(left_out) = files.left_out(&snapshot, matters).await? {
             self.watch.tell(left_out);
@@ -169,8 +164,12 @@ impl Client<'_> {
         let id = self.session.id();
         let mut state = self.view.head.state.clone();
         schedule::admits(&state.machine, &order.input).map_err(|refusal| refused(id, refusal))?;
-        if state.machine.turns() == 0 {
-            state.files = self.first_snapshot().await?.or(state.files);
+        if state.machine.turns() == 0
+            && !state.has_written_files
+            && let Some(snapshot) = self.first_snapshot().await?
+        {
+            state.files = Some(snapshot.clone());
+            state.uploaded = Some(snapshot);
         }
         if let Some(run) = &self.view.outdated_run {
             self.cluster.terminate(id, Some(run), "the session has been changed since").await?;

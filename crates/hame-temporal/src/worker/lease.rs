@@ -1,6 +1,7 @@
 //! One session's stay on a worker: its executor, its records and its private copy of the workspace.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,9 @@ const IGNORED_BYTES: u64 = 1 << 30;
 /// How long a result waits for a store that is failing.
 const STORE_PATIENCE: Duration = Duration::from_secs(60);
 
+const FILES_NOT_KEPT: &str = "this sandbox has no folder on the worker, so hame saves none of its files and starts it \
+    anew whenever the turn stops or moves; they last only if the sandbox itself keeps them for the session";
+
 pub(super) struct Lease {
     pub session: String,
     pub writer: Writer,
@@ -37,6 +41,9 @@ pub(super) struct Lease {
     used: Mutex<Instant>,
     objects: Arc<Objects>,
     copy: Option<PrivateCopy>,
+    lacks_title: AtomicBool,
+    /// Whether the session is still to be told that nothing keeps its files.
+    owes_notice: AtomicBool,
     _place: OwnedSemaphorePermit,
 }
 
@@ -67,6 +74,7 @@ impl Lease {
         let setup = ExecutorSetup {
             session: head.id.clone(),
             context: head.header.context.clone(),
+            owner: head.header.owner.clone(),
             deps,
             records: Arc::clone(&writer.records),
             folder: own.as_ref().map(|own| own.join("workspace")),
@@ -82,7 +90,9 @@ impl Lease {
             ended: CancellationToken::new(),
             used: Mutex::new(Instant::now()),
             objects,
+            owes_notice: AtomicBool::new(own.is_none()),
             copy: own.map(|folder| PrivateCopy { folder, files, taken: Default::default() }),
+            lacks_title: AtomicBool::new(head.header.title.is_empty()),
             _place: place,
         })
     }
@@ -127,6 +137,9 @@ impl Lease {
         let may_write = matches!(&work, Work::Call(call) if call.risk > Risk::Read);
         let mut emitted = Emitted::new(&self.objects, Feed { writer: self.writer.id(), ticket });
         let events = emitted.events.clone();
+        if matches!(work, Work::Prepare { .. }) && self.owes_notice.swap(false, Ordering::Relaxed) {
+            events.emit(|| Event::notice(FILES_NOT_KEPT));
+        }
         let performed = tokio::select! {
             performed = Box::pin(executor.perform(work, &events)) => performed,
             never = emitted.send_ahead() => match never {},
@@ -136,6 +149,12 @@ impl Lease {
             true => executor.lasting_failure(&error.to_string()),
             false => Outcome::Lost,
         });
+        if let Outcome::Opened { prompt, .. } = &outcome
+            && self.lacks_title.swap(false, Ordering::Relaxed)
+        {
+            let title = host::title_of(&self.writer.records.message_text(prompt.record).await?);
+            patiently(|| self.writer.change_head(|head| head.header.title.clone_from(&title))).await?;
+        }
         let ran = may_write && matches!(outcome, Outcome::Called { .. } | Outcome::Lost);
         let files = if ran { self.snapshot(executor.snapshot_options(), &events).await? } else { None };
         Ok(Report::Done { outcome, files, saved: self.save(emitted, journal).await? })

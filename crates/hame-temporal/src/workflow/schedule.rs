@@ -94,7 +94,9 @@ impl Schedule {
         if let Some(id) = order {
             self.remember(id);
         }
-        self.feed(now, Input::Cancel);
+        // Work that no activity has yet is not waited for.
+        let input = if self.queued.is_empty() { self.state.machine.cancel_input() } else { Input::Cancel };
+        self.feed(now, input);
     }
 
     fn remember(&mut self, order: u64) -> bool {
@@ -136,6 +138,13 @@ impl Schedule {
 
     /// `idle` says that no activity is in flight, and `long` that the run's history should end.
     pub fn due(&mut self, now: u64, idle: bool, long: bool) -> Due {
+        if self.state.machine.is_cancelling()
+            && !self.queued.is_empty()
+            && self.state.machine.cancel_input() != Input::Cancel
+        {
+            // The call that a cancel waits for came back without having begun, or was lost.
+            self.feed(now, Input::Cancel);
+        }
         if idle && self.lease.take_if(|lease| lease.hold == Hold::Lost).is_some() {
             self.moved = Some(Move::Lost);
         }

@@ -72,6 +72,7 @@ impl World {
                 let calls = (0..count).map(|_| if self.random.bool() { Risk::Read } else { Risk::Write }).collect();
                 let (head, reply, spent) = (record, record, Default::default());
                 Outcome::Replied(Replied {
+                    finishing: Vec::new(),
                     head,
                     reply,
                     tokens: 1,

@@ -279,7 +279,18 @@ impl World {
         let is_incomplete = self.failure_odds > 0 && self.random.u32(..self.failure_odds) == 0;
         let incomplete = is_incomplete.then(|| Incomplete { feedback: self.text(), reason: self.record() });
         let context_tokens = None;
-        Outcome::Replied(Replied { head, reply, tokens, spent, calls, refusal, check, incomplete, context_tokens })
+        Outcome::Replied(Replied {
+            head,
+            reply,
+            tokens,
+            spent,
+            calls,
+            finishing: Vec::new(),
+            refusal,
+            check,
+            incomplete,
+            context_tokens,
+        })
     }
 
     /// Does what comes next in a run that nothing disturbs, and says whether the turn has yet to complete.

@@ -161,6 +161,8 @@ fn park(
     question: Question,
     reason: &str,
 ) -> Outcome {
+    let asked_at = now_millis();
+    let patience = context.scope.agent.limits.approval_seconds.map(|time| time.0.as_millis());
     let pending = PendingCall {
         call: context.call().unwrap_or_default().into(),
         tool: tool.name().into(),
@@ -171,6 +173,8 @@ fn park(
         preview: question.preview.filter(|preview| preview.len() <= LONGEST_PREVIEW),
         patterns: judge::patterns(context, &judgement.facts),
         subagent: context.subagent().map(str::to_owned),
+        asked_at,
+        expires_at: patience.and_then(|millis| asked_at.checked_add(millis.try_into().ok()?)),
         seq: None,
     };
     let request =

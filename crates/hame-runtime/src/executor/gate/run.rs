@@ -1,6 +1,7 @@
 //! Runs an allowed call inside its `around_tool_call` hooks.
 
 use std::pin::pin;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,9 +11,9 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Allowed;
-use crate::hooks::guarded;
+use crate::hooks::{guarded, guarded_verbatim};
 use crate::tools::tool::Action;
-use crate::{Context, Output, lock};
+use crate::{Context, Output, lock, text};
 
 /// The rest of a call, for [`Hook::around_tool_call`](crate::Hook::around_tool_call).
 #[derive(Clone)]
@@ -67,12 +68,15 @@ impl Chain {
             state.started = Some(Instant::now());
             state.running += 1;
         }
+        self.context.scope.must_finish.fetch_or(tool.must_finish(), Ordering::Relaxed);
         let _running = Running(self, Instant::now());
         let time = if tool.traits.times_itself { Duration::MAX } else { self.context.timeout() };
         let running = async { handler(self.context.clone(), call.arguments.clone()).await };
         tokio::select! {
             biased;
-            ran = guarded(time, running) => ran.unwrap_or_else(Output::error),
+            ran = guarded_verbatim(time, running) => ran.unwrap_or_else(|fault| {
+                Output::error(if tool.is_function() { text::without_credentials(&fault) } else { fault })
+            }),
             // A hook has moved the run to a task of its own, which must not outlive the call.
             () = closed => Output::error("the call was interrupted"),
         }

@@ -27,13 +27,20 @@ pub(super) struct LocalHost {
     store: Arc<dyn Claims>,
     running: Arc<Running>,
     pub snapshots: Option<Arc<LocalSnapshots>>,
+    /// The store's own credentials.
+    secrets: Vec<String>,
 }
 
 impl LocalHost {
     /// With a `folder`, it keeps snapshots there, and other processes may share the store.
     pub fn new(store: Arc<dyn Claims>, folder: Option<&Path>) -> Self {
         let running = Arc::new(Running::new(Arc::clone(&store), folder.is_some()));
-        Self { store, running, snapshots: LocalSnapshots::new(folder) }
+        Self { store, running, snapshots: LocalSnapshots::new(folder), secrets: Vec::new() }
+    }
+
+    #[cfg(feature = "postgres")]
+    pub fn with_secrets(self, secrets: Vec<String>) -> Self {
+        Self { secrets, ..self }
     }
 
     /// The input that ends the span which a dead run left open, so that what changed since is not the turn's.
@@ -54,6 +61,10 @@ impl Host for LocalHost {
 
     fn is_durable(&self) -> bool {
         false
+    }
+
+    fn share_secrets(&self, agent: &crate::Agent) -> Result<()> {
+        self.secrets.iter().try_for_each(|secret| agent.add_secret(secret))
     }
 
     async fn head(&self, id: &str) -> Result<Head> {

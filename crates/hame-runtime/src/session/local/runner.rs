@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use hame_core::Risk;
-use hame_core::machine::{Effect, Input, Machine, Note, Plan, Stop, Ticket, Work};
+use hame_core::machine::{Effect, Input, Machine, Note, Outcome, Plan, Stop, Ticket, Work};
 use hame_core::state::Told;
 use hame_store::now_millis;
 
@@ -117,8 +117,9 @@ impl Runner {
                     self.finish_work().await?;
                     self.claim.state().finish(now_millis());
                 }
-                if self.claim.head().header.title.is_empty() {
-                    self.claim.header().title = title_of(&prompt);
+                // A hook may take something out of it, so the title then waits for `feed`.
+                if self.claim.head().header.title.is_empty() && self.agent.harness.hooks.is_empty() {
+                    self.claim.header().title = title_of(prompt.text());
                 }
                 self.order = order;
                 Input::Prompt { prompt: self.executor.records().put_prompt(&prompt), plan }
@@ -236,6 +237,7 @@ impl Runner {
 
     async fn obey(&mut self, (control, number): (Control, Option<u64>)) -> Result<()> {
         let input = match control {
+            Control::Cancel if self.executor.must_finish() => self.machine().cancel_input(),
             Control::Cancel => Input::Cancel,
             Control::Steer(message) => {
                 // Whoever sent it may know fewer secrets.
@@ -280,6 +282,11 @@ impl Runner {
 
     /// Steps the machine, stores that, tells of it, and starts the work that it asks for.
     async fn feed(&mut self, input: Input) -> Result<()> {
+        if let Input::Done { outcome: Outcome::Opened { prompt, .. }, .. } = &input
+            && self.claim.head().header.title.is_empty()
+        {
+            self.claim.header().title = title_of(&self.executor.records().message_text(prompt.record).await?);
+        }
         self.pass_on_emitted().await?;
         for (before, after) in self.executor.drain_hook_spans() {
             self.step(Input::Spanned { before, after })?;

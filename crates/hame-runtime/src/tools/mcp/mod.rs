@@ -49,11 +49,16 @@ impl Harness {
 impl Agent {
     /// Pins every MCP tool as its server now defines it, and gives those that had changed and so were withheld.
     pub async fn accept_tools(&self) -> Result<Vec<ToolChange>> {
+        self.accept_tools_for(serde_json::Value::Null).await
+    }
+
+    /// The same with the credentials that header functions give for a session with this context.
+    pub async fn accept_tools_for(&self, context: serde_json::Value) -> Result<Vec<ToolChange>> {
         let accepted = Arc::new(Mutex::default());
         let mut harness = self.definition.harness.clone();
         harness.mcps.accepted = Some(Arc::clone(&accepted));
         let accepting = self.clone().harness(harness);
-        accepting.tools().await?;
+        accepting.tools_for(context).await?;
         accepting.close().await;
         let mut changes = std::mem::take(&mut *lock(&accepted));
         changes.sort_by(|a, b| a.tool.cmp(&b.tool));

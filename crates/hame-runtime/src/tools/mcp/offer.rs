@@ -62,7 +62,7 @@ impl Session {
             offer.notices.push(format!("{title}: some tools are left out: {}", text::clip(&reasons, LONGEST_NOTICE)));
         }
         let chosen = choose(server, &listing, &mut offer.notices)?;
-        let pins = server.pins(&context.scope.agent.store)?;
+        let pins = server.pins(context, &client)?;
         let redact = |text: &mut String| {
             *text = client.redact(std::mem::take(text));
             context.scope.agent.secrets.scrub(text);

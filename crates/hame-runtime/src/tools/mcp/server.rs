@@ -107,7 +107,8 @@ impl Server {
     }
 
     /// Pins belong to a name with its address or command, so that two projects' servers of one name do not clash.
-    pub fn pins(&self, store: &Store) -> Result<Pins> {
+    /// Where the headers depend on the session, they belong to `client`'s too, since each user may see other tools.
+    pub fn pins(&self, context: &Context, client: &Arc<Client>) -> Result<Pins> {
         let identity = match &self.kind {
             Kind::Remote(remote) => json!([self.name, remote.spec.url()]),
             Kind::Connector(connector) => json!([self.name, connector::gateway(connector)?.as_str()]),
@@ -115,8 +116,23 @@ impl Server {
                 json!([self.name, spec.command(), crate::real(&spec.folder()).to_string_lossy()])
             }
         };
-        let folder = store.folder().map_or_else(Store::default_folder, |folder| Ok(folder.into()))?;
-        Ok(Pins::new(&folder, &identity.to_string()))
+        let folder = context.scope.agent.store.state_folder()?;
+        let Some(headers) = self.own_headers(client) else { return Ok(Pins::new(&folder, &identity.to_string())) };
+        let pins = Pins::new(&folder, &format!("{identity} {headers}"));
+        if let Some(owner) = context.owner() {
+            let unnoted = |error| Error::failed(format!("{}: its tools cannot be pinned: {error}", self.title()));
+            pins.note_owner(&folder, owner).map_err(unnoted)?;
+        }
+        Ok(pins)
+    }
+
+    /// The digest of a client's headers, if they depend on the session.
+    fn own_headers(&self, client: &Arc<Client>) -> Option<blake3::Hash> {
+        let clients = lock(&self.clients);
+        match clients.iter().find(|(_, each)| each.as_ptr() == Arc::as_ptr(client))? {
+            (Key::Headers(digest), _) if self.varies() => Some(*digest),
+            _ => None,
+        }
     }
 
     /// Whether a session must ask for its client again before each call.

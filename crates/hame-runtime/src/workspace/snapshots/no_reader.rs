@@ -29,6 +29,18 @@ impl SnapshotReader {
         match *self {}
     }
 
+    pub(crate) async fn read_file(&self, _snapshot: &str, _path: &Path, _limit: usize) -> Result<Option<Vec<u8>>> {
+        match *self {}
+    }
+
+    pub(crate) async fn with_file(&self, _snapshot: &str, _path: &Path, _content: Vec<u8>) -> Result<String> {
+        match *self {}
+    }
+
+    pub(crate) async fn with_upload(&self, _snapshot: &str, _earlier: Option<&str>, _upload: &str) -> Result<String> {
+        match *self {}
+    }
+
     pub async fn write_out(&self, _snapshot: &str, _folder: &Path) -> Result<Vec<SkippedFile>> {
         match *self {}
     }

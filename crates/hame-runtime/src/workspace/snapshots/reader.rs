@@ -61,6 +61,24 @@ impl SnapshotReader {
         Ok(skipped.into_iter().map(skipped_file).collect())
     }
 
+    /// A file of a snapshot, if it is there.
+    pub(crate) async fn read_file(&self, snapshot: &str, path: &Path, limit: usize) -> Result<Option<Vec<u8>>> {
+        let (snapshot, path) = (snapshot.parse()?, path.to_owned());
+        self.with(move |store| hame_snapshot::read_file(store, snapshot, &path, limit as u64)).await
+    }
+
+    /// Stores a copy of a snapshot that has this file.
+    pub(crate) async fn with_file(&self, snapshot: &str, path: &Path, content: Vec<u8>) -> Result<String> {
+        let (snapshot, path) = (snapshot.parse()?, path.to_owned());
+        Ok(self.with(move |store| hame_snapshot::with_file(store, snapshot, &path, &content)).await?.to_string())
+    }
+
+    /// Stores a copy of a snapshot that has what `upload` changed since the `earlier` one.
+    pub(crate) async fn with_upload(&self, snapshot: &str, earlier: Option<&str>, upload: &str) -> Result<String> {
+        let (snapshot, earlier, upload) = (snapshot.parse()?, earlier.map(str::parse).transpose()?, upload.parse()?);
+        Ok(self.with(move |store| hame_snapshot::with_upload(store, snapshot, earlier, upload)).await?.to_string())
+    }
+
     async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&dyn Store) -> hame_snapshot::Result<T> + Send + 'static,
