@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelRequest:
-    """What a `Model` is asked."""
+class _Request:
+    """What a model is asked, whether it is your own or a scripted one."""
 
     session: str
     instructions: str
@@ -35,6 +35,12 @@ class ModelRequest:
     output_schema: dict[str, Any] | None
     temperature: float | None
     reasoning_effort: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRequest(_Request):
+    """What a `Model` is asked."""
+
     max_output_tokens: int | None
     _stream: _native.ReplyStream = field(repr=False, compare=False)
 

@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from . import _native
-from ._messages import Conversation, Message, Reply
-from ._model import reply_for_native
+from ._messages import Conversation, Reply
+from ._model import _Request, reply_for_native
 
 
 @dataclass(frozen=True, kw_only=True)
-class SeenRequest:
+class SeenRequest(_Request):
     """A request that a `ScriptedModel` saw."""
-
-    session: str
-    instructions: str
-    tools: list[dict[str, Any]]
-    """Each has a name, a description and parameters."""
-    messages: Sequence[Message]
-    output_schema: dict[str, Any] | None
-    temperature: float | None
-    reasoning_effort: str | None
 
     @property
     def results(self) -> list[str]:

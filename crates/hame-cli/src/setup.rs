@@ -24,7 +24,7 @@ pub struct ConfigArgs {
 pub struct AgentArgs {
     #[command(flatten)]
     pub file: ConfigArgs,
-    /// Use this model in place of the config's, such as mistral/mistral-medium-3-5
+    /// Use this model in place of the config's, such as mistral/mistral-large-4
     #[arg(long, short)]
     pub model: Option<String>,
     /// Work in this folder, which stays with the session
