@@ -126,7 +126,8 @@ async fn an_edit_changes_no_other_byte_of_any_file() {
     let file = |seed, middle: &[u8]| {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut noise = || (0..random.usize(..8)).flat_map(|_| pieces[random.usize(..10)].to_vec()).collect::<Vec<_>>();
-        [&noise(), middle, &noise()].concat()
+        // In Shift-JIS and its like, a letter can be the second half of a character. A space cannot.
+        [&noise(), &b" "[..], middle, &noise()].concat()
     };
     (0..150).for_each(|seed| project.write(&seed.to_string(), file(seed, b"OLD")));
     project.run((0..150).map(|seed| edit(&seed.to_string(), "OLD", "newer"))).await;
