@@ -44,7 +44,12 @@ impl World {
             machine: Machine::default(),
             random: fastrand::Rng::with_seed(seed),
             now: 0,
-            plan: Plan { steps: 1_000, workspace: seed.is_multiple_of(2), ..Plan::default() },
+            plan: Plan {
+                steps: 1_000,
+                workspace: seed.is_multiple_of(2),
+                call_spans: seed.is_multiple_of(4),
+                ..Plan::default()
+            },
             in_flight: Vec::new(),
             runs: HashMap::new(),
             told: HashSet::new(),
@@ -90,6 +95,9 @@ impl World {
     }
 
     fn start(&mut self, ticket: Ticket, work: Work) {
+        if self.plan.call_spans && matches!(work, Work::Ask { .. }) {
+            assert!(self.machine.open_span().is_none(), "the model was asked inside a span");
+        }
         match &work {
             Work::Ask { thread, .. } | Work::Compact { thread, .. } => self.check_paired(&thread.transcript),
             Work::Call(call) => self.start_call(call),
