@@ -63,6 +63,7 @@ pub struct Opening {
     /// The folder on this machine in which it works, or from which a durable one started.
     pub workspace: Option<PathBuf>,
     pub approvals: ProjectApprovals,
+    notices: Vec<String>,
     is_generated: bool,
 }
 
@@ -77,12 +78,10 @@ impl Opening {
             Which::Named(name) => session::stored(&store, name).await?,
             Which::Stored(name) => Some(store.info(&session::resolve(&store, name).await?).await?),
         };
+        args.check_for(&store)?;
         let has_begun = matches!(which, Which::Stored(_)) || stored.as_ref().is_some_and(|it| it.status != Status::New);
         let mut setup = if !store.is_durable() {
             Some(args.setup(stored.as_ref())?)
-        } else if args.read_only || !args.allow_host.is_empty() {
-            let why = "a durable turn runs in its worker's sandbox; give --read-only and --allow-host to `hame worker`";
-            return Err(Failure::usage(why));
         } else if has_begun && args.file.config.is_none() && args.model.is_none() && args.workspace.is_none() {
             None
         } else {
@@ -99,14 +98,28 @@ impl Opening {
             args.allow_host.extend(hosts);
             setup = Some(args.setup(stored.as_ref())?);
         }
+        let mut notices = Vec::new();
         let configure = |setup: Setup| -> Result<_, Failure> {
             // No durable client needs the model's key.
             let agent = if store.is_durable() { setup.config().agent()? } else { setup.agent()? };
-            Ok((setup, approvals.consulted_by(agent.store(store.clone()))))
+            // Those of a durable session would be about a model and tools that its workers may not have.
+            notices.extend(setup.notices().iter().filter(|_| !store.is_durable()).cloned());
+            let agent = approvals.consulted_by(agent.store(store.clone()));
+            let agent = crate::acp::servers::add(agent, &setup, args, &mut notices)?;
+            Ok((setup, agent))
         };
         let configured = setup.map(configure).transpose()?;
         let id = stored.as_ref().map_or(which.name(), |info| &info.id).to_owned();
-        Ok(Self { id, store, stored, configured, workspace, approvals, is_generated: matches!(which, Which::New(_)) })
+        Ok(Self {
+            id,
+            store,
+            stored,
+            configured,
+            workspace,
+            approvals,
+            notices,
+            is_generated: matches!(which, Which::New(_)),
+        })
     }
 
     /// What means this session when it is made ready anew, if it has not been stored meanwhile.
@@ -116,9 +129,7 @@ impl Opening {
 
     /// What the person should be told before the turn.
     pub fn notices(&self) -> &[String] {
-        // Those of a durable session would be about a model and tools that its workers may not have.
-        let local = self.configured.as_ref().filter(|_| !self.store.is_durable());
-        local.map_or(&[], |(setup, _)| setup.notices())
+        &self.notices
     }
 
     /// Opens the session, or begins it.

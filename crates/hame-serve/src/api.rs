@@ -67,6 +67,7 @@ pub struct Message {
 struct Attachment {
     name: String,
     /// The file's bytes, in standard base64.
+    #[schemars(pattern("^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$"))]
     base64: String,
 }
 

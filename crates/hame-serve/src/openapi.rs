@@ -109,7 +109,8 @@ pub fn document() -> Value {
         ("kept", list_of(string())),
         ("unrestored", list_of(named("SkippedFile"))),
     ]);
-    let ag_ui = object([("threadId", string()), ("runId", string()), ("messages", list_of(any_object()))]);
+    let message = object([("id", string()), ("role", string())]);
+    let ag_ui = object([("threadId", string()), ("runId", string()), ("messages", list_of(message))]);
     json!({
         "openapi": "3.1.0",
         "info": { "title": "hame", "version": env!("CARGO_PKG_VERSION"), "description": "The sessions of one agent." },

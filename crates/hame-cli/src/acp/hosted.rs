@@ -128,7 +128,6 @@ impl Hosted {
         let stop = match (result.status, result.failure.map(|failure| failure.kind)) {
             (Status::Completed, _) => return Ok(StopReason::EndTurn),
             (Status::Cancelled | Status::Waiting, _) => return Ok(StopReason::Cancelled),
-            (Status::Limit, _) if reason.contains("tokens") => StopReason::MaxTokens,
             (Status::Limit, _) => StopReason::MaxTurnRequests,
             (_, Some(FailureKind::Refusal | FailureKind::Guard)) => StopReason::Refusal,
             _ => return Err(failed(Failure::failed(reason))),

@@ -2,7 +2,6 @@
 
 mod hosted;
 mod prompt;
-#[allow(dead_code)]
 pub mod servers;
 mod updates;
 mod wire;
@@ -10,6 +9,7 @@ mod wire;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Duration;
 
 use agent_client_protocol_schema::ProtocolVersion;
@@ -26,7 +26,6 @@ use crate::opening::Which;
 use crate::setup::AgentArgs;
 use crate::signals::Signals;
 use hosted::Hosted;
-use std::rc::Rc;
 use wire::{Answer, Editor, Incoming, error, failed, params};
 
 const PAGE: usize = 100;

@@ -11,9 +11,9 @@ use crate::setup::AgentArgs;
 const LONGEST_PLAIN_WORD: usize = 11;
 
 /// `agent` with each of `servers` that it can take, and a notice for each that it cannot. None of them can fail a turn.
-pub fn add(mut agent: Agent, setup: &Setup, args: &AgentArgs) -> Result<(Agent, Vec<String>), Failure> {
-    let Some(folder) = &args.file.folder else { return Ok((agent, Vec::new())) };
-    let (mut harness, mut notices, mut secrets) = (setup.config().harness()?, Vec::new(), Vec::new());
+pub fn add(mut agent: Agent, setup: &Setup, args: &AgentArgs, notices: &mut Vec<String>) -> Result<Agent, Failure> {
+    let Some(folder) = &args.file.folder else { return Ok(agent) };
+    let (mut harness, mut secrets) = (setup.config().harness()?, Vec::new());
     for server in &args.editors_servers {
         let (name, mcp): (_, Mcp) = match server {
             McpServer::Stdio(server) => {
@@ -43,7 +43,7 @@ pub fn add(mut agent: Agent, setup: &Setup, args: &AgentArgs) -> Result<(Agent, 
         }
     }
     secrets.into_iter().try_for_each(|value| agent.add_secret(value))?;
-    Ok((agent, notices))
+    Ok(agent)
 }
 
 /// Whether a value is plainly no secret. Hiding a path or a common word would spoil every file that has it.
