@@ -139,6 +139,18 @@ fn files_are_completed_and_attached_and_a_commands_output_goes_with_the_next_pro
 }
 
 #[test]
+fn a_secret_that_is_typed_or_attached_is_stored_nowhere() {
+    let world = World::new(&format!("api_key_env = \"KEY\"\n{SANDBOX}"), &[say("Noted.")]);
+    world.write("workspace/.env", "API_TOKEN=tok-9f8e7d6c5b4a39281706\n");
+    let mut command = world.command(&["chat", "--config", "agent.toml", "use sk-1234567890abcdef and @.env"]);
+    Ran::from(command.env("KEY", "sk-1234567890abcdef").output().unwrap()).exits(0).says("attached .env");
+    let files = std::fs::read_dir(world.root.join("state")).unwrap().flatten();
+    let stored: Vec<u8> = files.flat_map(|file| std::fs::read(file.path()).unwrap_or_default()).collect();
+    let stored = String::from_utf8_lossy(&stored);
+    assert!(stored.contains("API_TOKEN=") && !stored.contains("9f8e7d6c5b4a") && !stored.contains("1234567890abcdef"));
+}
+
+#[test]
 fn a_continued_chat_shows_where_it_stood_and_history_lasts_as_long_as_its_session() {
     let world = World::new("", &[say("First."), say("Second.")]);
     chat(&world).types("apples\r").displays("First.").displays(IDLE).types("/exit\r").exits(0);

@@ -1,7 +1,7 @@
 //! The start of a turn: the prompt's hooks, and the briefing if the session has none yet.
 
-use hame_core::Ref;
 use hame_core::machine::Outcome;
+use hame_core::{Part, Prompt, Ref};
 
 use super::Executor;
 use super::briefing::Briefing;
@@ -10,6 +10,14 @@ use crate::records::Entry;
 use crate::{Context, Error, Result, lock};
 
 impl Executor {
+    /// A prompt as it may be stored. An attached text may well be one of the workspace's files of secrets.
+    pub async fn redacted(&self, prompt: Prompt) -> Prompt {
+        if prompt.parts().iter().any(|part| matches!(part, Part::TextFile { .. })) {
+            Box::pin(self.scope.find_secrets()).await;
+        }
+        prompt.map_text(|text| self.scope.redact(text).into_owned())
+    }
+
     pub(super) async fn open(&self, context: &Context, prompt: Ref, briefing: Option<Ref>) -> Result<Outcome> {
         let records = self.records();
         let record = prompt;

@@ -119,6 +119,7 @@ impl Client<'_> {
                 host::check_order(&self.view.head, order)?;
                 id = order.unwrap_or(id);
                 let plan = hame_core::machine::Plan { trace_parent, ..plan };
+                let prompt = self.executor()?.redacted(prompt).await;
                 Input::Prompt { prompt: records.put_prompt(&prompt), plan }
             }
         };

@@ -117,6 +117,7 @@ impl Runner {
                     self.finish_work().await?;
                     self.claim.state().finish(now_millis());
                 }
+                let prompt = self.executor.redacted(prompt).await;
                 // A hook may take something out of it, so the title then waits for `feed`.
                 if self.claim.head().header.title.is_empty() && self.agent.harness.hooks.is_empty() {
                     self.claim.header().title = title_of(prompt.text());
@@ -241,7 +242,7 @@ impl Runner {
             Control::Cancel => Input::Cancel,
             Control::Steer(message) => {
                 // Whoever sent it may know fewer secrets.
-                let message = message.map_text(|text| self.agent.secrets.redact(text).into_owned());
+                let message = self.executor.redacted(message).await;
                 Input::Steer { prompt: self.executor.records().put_prompt(&message) }
             }
         };
