@@ -1,6 +1,6 @@
 //! How a command ends: its exit code, and the message if it could not do its job.
 
-use hame_runtime::{Error, ErrorKind, Status};
+use hame::{Error, ErrorKind, Status};
 
 pub const OK: i32 = 0;
 pub const FAILED: i32 = 1;

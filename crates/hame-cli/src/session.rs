@@ -1,7 +1,7 @@
 //! Finds a command's session, in the local store or on Temporal.
 
-use hame_runtime::{ErrorKind, Session, SessionInfo, Store};
-use hame_temporal::Cluster;
+use hame::durable::Cluster;
+use hame::{ErrorKind, Session, SessionInfo, Store};
 
 use crate::exit::Failure;
 use crate::terminal::visible::shell_word;

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use agent_client_protocol_schema::v1::McpServer;
 use clap::ValueHint;
-use hame_runtime::SessionInfo;
-use hame_runtime::config::{Config, Options};
-pub use hame_runtime::config::{Origin, Setup};
+use hame::SessionInfo;
+use hame::config::{Config, Options};
+pub use hame::config::{Origin, Setup};
 
 use crate::exit::Failure;
 

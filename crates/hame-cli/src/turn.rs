@@ -1,8 +1,7 @@
 //! What the commands that run a turn share: opening its session, and saying how it ended.
 
-use hame_core::count;
-use hame_core::message::Usage;
-use hame_runtime::{PendingCall, Run, RunResult, Session, Status};
+use hame::words::count;
+use hame::{PendingCall, Run, RunResult, Session, Status, Usage};
 use serde_json::json;
 
 use crate::exit::{self, Exit, Failure};

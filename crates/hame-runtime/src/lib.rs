@@ -8,9 +8,9 @@ pub mod config;
 mod error;
 mod event;
 mod executor;
-mod failure;
 mod hooks;
 mod records;
+mod schema;
 mod session;
 pub mod spec;
 #[cfg(feature = "traces")]
@@ -25,28 +25,27 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use agent::Agent;
 pub use agent::harness::Harness;
 pub use agent::restrictions::Restrictions;
-pub use error::{Error, ErrorKind, Result};
+pub use agent::toolbox::ToolInfo;
+pub use error::{Error, ErrorKind, Failure, FailureKind, Result};
+pub use event::decision::Decision;
 pub use event::{Edit, Event, PendingCall, PlanStep, RunResult, StepStatus};
-pub use executor::ToolInfo;
-pub use executor::gate::Next;
-pub use failure::{Failure, FailureKind};
 pub use hame_core::Status;
-pub use hooks::{Flow, Hook};
+pub use hooks::{Flow, Hook, Next};
 pub use session::history::{History, HistoryItem, RecordedCall, RecordedDecision};
 pub use session::{
-    Decision, Diff, Difference, EventStream, Replay, Rewind, Run, Session, SessionBuilder, SessionFilter, SessionInfo,
-    SkippedFile, Store, host,
+    Difference, EventStream, Replay, Rewind, Run, Session, SessionBuilder, SessionFilter, SessionInfo, Store, host,
 };
 pub use spec::{CommandHook, CommandTool, HookEvent, Limits, ModelSpec, Price, Subagent};
 #[doc(hidden)]
 pub use text::without_credentials;
-pub use tools::context::{Context, State};
 #[cfg(feature = "mcp")]
 pub use tools::mcp;
-pub use tools::output::{IntoOutput, Output};
 #[cfg(feature = "skills")]
 pub use tools::skills::{Skill, SkillInfo};
 pub use tools::tool::{Tool, ToolCall};
+pub use workspace::context::{Context, State};
+pub use workspace::output::{IntoOutput, Output};
+pub use workspace::snapshots::report::{Diff, SkippedFile};
 
 /// No lock here guards a change of several steps, so one that a panic has poisoned is still sound.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

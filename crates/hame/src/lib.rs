@@ -33,7 +33,7 @@ pub use hame_core::{Part, Prompt, PromptError, Risk, Verdict};
 pub use hame_macros::tool;
 pub use hame_models::{Model, ScriptedModel};
 #[cfg(feature = "mcp")]
-pub use hame_runtime::mcp::{Connector, LocalMcp, Mcp, RemoteMcp, ToolChange};
+pub use hame_runtime::mcp::{Connector, LocalMcp, Mcp, RemoteMcp, SignIn, ToolChange};
 pub use hame_runtime::{
     Agent, CommandHook, CommandTool, Context, Decision, Diff, Difference, Edit, Error, ErrorKind, Event, EventStream,
     Failure, FailureKind, Flow, Harness, History, HistoryItem, Hook, HookEvent, IntoOutput, Limits, ModelSpec, Next,
@@ -101,7 +101,7 @@ pub mod spec {
 
 /// The limits on the size of input, in bytes, for a program that would stop reading at them.
 pub mod size {
-    pub use hame_core::size::{IMAGE, PDF, PROMPT};
+    pub use hame_core::size::{CONFIG, IMAGE, PDF, PROMPT};
 }
 
 /// Wording that hame's own front ends share.
@@ -120,9 +120,11 @@ pub mod telemetry {
     pub use hame_runtime::telemetry::{log_to_stderr, within_trace};
 }
 
-/// What it takes to implement [`Model`].
+/// What it takes to implement [`Model`], and which provider the environment has a key for.
 pub mod model {
-    pub use hame_models::{Delta, ModelError, ModelErrorKind, Request, RequestCache, SeenRequest};
+    pub use hame_models::{
+        Delta, ModelError, ModelErrorKind, Request, RequestCache, SeenRequest, default_model, provider_key_variables,
+    };
 }
 
 /// What it takes to implement [`Sandbox`], or to use one from a tool.
@@ -131,4 +133,6 @@ pub mod sandbox {
         Command, Ending, Entry, EntryKind, Grants, HostAnswer, HostPrompt, Needs, Process, SandboxError, Stream,
         Traits, Workspace,
     };
+    #[cfg(feature = "sandbox")]
+    pub use hame_sandbox::{Diagnosis, Finding, diagnose};
 }

@@ -1,6 +1,6 @@
 //! `hame approve`: lets a waiting call run, and goes on with the turn.
 
-use hame_runtime::Decision;
+use hame::Decision;
 
 use crate::exit::Exit;
 use crate::opening::Which;

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use hame_runtime::config::Config;
-use hame_runtime::{HistoryItem, Session, Status, Store};
+use hame::config::Config;
+use hame::{HistoryItem, Session, Status, Store};
 
 use crate::approvals::ProjectApprovals;
 use crate::exit::{self, Exit, Failure};

@@ -1,6 +1,6 @@
 //! `hame deny`: blocks a waiting call, and goes on with the turn.
 
-use hame_runtime::Decision;
+use hame::Decision;
 
 use super::approve::Waiting;
 use crate::exit::Exit;

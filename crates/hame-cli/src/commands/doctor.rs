@@ -1,7 +1,7 @@
 //! `hame doctor`: what this machine can enforce, and how to get the rest.
 
-use hame_runtime::Store;
-use hame_sandbox::Diagnosis;
+use hame::Store;
+use hame::sandbox::Diagnosis;
 use serde_json::json;
 
 use crate::exit::{self, Exit};
@@ -16,7 +16,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Exit {
-    let diagnosis = hame_sandbox::diagnose().await;
+    let diagnosis = hame::sandbox::diagnose().await;
     if args.json {
         let those = |enforced| {
             let findings = diagnosis.findings.iter().filter(|finding| finding.enforced == enforced);
@@ -45,7 +45,7 @@ fn report(diagnosis: &Diagnosis) -> Vec<String> {
         Some(engine) => format!("Container engine: {}", engine.display()),
         None => "Container engine: none; kind = \"container\" needs Docker or Podman on Linux".into(),
     });
-    let keys = hame_models::provider_key_variables().map(|name| name.to_string());
+    let keys = hame::model::provider_key_variables().map(|name| name.to_string());
     let set: Vec<_> = keys.filter(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty())).collect();
     lines.push(format!("Provider keys: {}", if set.is_empty() { "none is set".into() } else { set.join(", ") }));
     lines.push(match Store::default_folder() {

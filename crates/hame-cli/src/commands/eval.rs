@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::ValueHint;
 use futures_util::{StreamExt, stream};
-use hame_core::count;
+use hame::words::count;
 
 use crate::eval::descriptors;
 use crate::eval::journal::{self, Journal};

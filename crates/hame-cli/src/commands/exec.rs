@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use clap::ValueHint;
-use hame_sandbox::Process;
+use hame::sandbox::Process;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::exit::{self, Exit, Failure};
@@ -40,7 +40,7 @@ async fn exec(args: Args) -> Exit {
     }
     let workspace = config.agent()?.start_sandbox().await?;
     workspace.notices().iter().for_each(|notice| tell_note(notice));
-    let not_started = |error: hame_sandbox::SandboxError| Failure { code: NOT_STARTED, message: error.to_string() };
+    let not_started = |error: hame::sandbox::SandboxError| Failure { code: NOT_STARTED, message: error.to_string() };
     let mut command = args.command;
     if let Some(folder) = config.start_folder() {
         let start = ["sh", "-c", r#"cd "./$0" && exec "$@""#, &folder.to_string_lossy()].map(String::from);

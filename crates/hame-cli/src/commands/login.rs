@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::process::{Command, Stdio};
 
-use hame_runtime::mcp::{SignIn, sign_in};
+use hame::SignIn;
 
 use crate::exit::{self, Exit};
 use crate::setup::ConfigArgs;
@@ -25,7 +25,7 @@ pub async fn run(args: Args) -> Exit {
         open_browser(page);
         pasted().await
     };
-    tell(match sign_in(&agent, &args.server, show).await? {
+    tell(match agent.sign_in(&args.server, show).await? {
         SignIn::Done => format!("Signed in to {server}."),
         SignIn::NotNeeded => format!("{server} needs no sign-in."),
         SignIn::Already => format!("{server} is signed in already; use that page to sign in afresh."),

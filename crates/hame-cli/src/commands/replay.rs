@@ -1,6 +1,6 @@
 //! `hame replay`: a session's record as a test of a config's rules.
 
-use hame_core::count;
+use hame::words::count;
 
 use crate::exit::{self, Exit};
 use crate::session::SessionArgs;

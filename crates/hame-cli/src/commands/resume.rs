@@ -1,6 +1,6 @@
 //! `hame resume`: goes on with a turn that stopped short. It approves nothing.
 
-use hame_runtime::Session;
+use hame::Session;
 
 use crate::exit::Exit;
 use crate::opening::Which;

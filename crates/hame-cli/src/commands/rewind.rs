@@ -1,7 +1,7 @@
 //! `hame rewind`: takes back a session's last turn, or its last rewind, and says what it left.
 
-use hame_core::count;
-use hame_runtime::Rewind;
+use hame::Rewind;
+use hame::words::count;
 
 use crate::exit::{self, Exit};
 use crate::session::SessionArgs;

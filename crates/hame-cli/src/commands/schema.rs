@@ -4,6 +4,6 @@ use crate::exit::{self, Exit};
 use crate::terminal::streams::print;
 
 pub fn run() -> Exit {
-    print(format_args!("{:#}", hame_runtime::config::json_schema()))?;
+    print(format_args!("{:#}", hame::config::json_schema()))?;
     Ok(exit::OK)
 }

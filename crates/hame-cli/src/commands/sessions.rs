@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hame_runtime::{SessionFilter, SessionInfo, Status, Store};
+use hame::{SessionFilter, SessionInfo, Status, Store};
 use serde_json::{Value, json};
 
 use crate::chat::history;

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use hame_core::count;
-use hame_runtime::{History, HistoryItem, RecordedCall, RunResult, SessionInfo};
+use hame::words::count;
+use hame::{History, HistoryItem, RecordedCall, RunResult, SessionInfo};
 use serde::Serialize;
 
 use crate::exit::{self, Exit, Failure};

@@ -1,8 +1,7 @@
 //! `hame tools`: what the model is offered, and what the rules say of each tool.
 
-use hame_core::count;
-use hame_runtime::mcp::ToolChange;
-use hame_runtime::{Agent, ToolInfo};
+use hame::words::count;
+use hame::{Agent, ToolChange, ToolInfo};
 use serde_json::json;
 
 use crate::exit::{self, Exit};

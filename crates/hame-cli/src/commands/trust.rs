@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::ValueHint;
-use hame_runtime::config::{self, Document, FILE_NAME};
+use hame::config::{self, Document, FILE_NAME};
 
 use crate::exit::{self, Exit, Failure};
 use crate::setup::current_folder;

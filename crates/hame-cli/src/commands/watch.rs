@@ -1,6 +1,6 @@
 //! `hame watch`: shows a turn's events, whoever runs it, and changes nothing.
 
-use hame_runtime::{Event, Status};
+use hame::{Event, Status};
 
 use crate::exit::{self, Exit};
 use crate::session::{self, SessionArgs};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hame_temporal::Cluster;
+use hame::durable::Cluster;
 
 use crate::exit::{self, Exit};
 use crate::setup::AgentArgs;

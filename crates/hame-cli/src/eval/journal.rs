@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use hame_runtime::Store;
+use hame::Store;
 use serde::{Deserialize, Serialize};
 
 use super::suite::{Task, Variant};

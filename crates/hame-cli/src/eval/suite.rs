@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hame_runtime::config::{Config, Document};
-use hame_runtime::{Agent, Error};
+use hame::config::{Config, Document};
+use hame::{Agent, Error};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -123,7 +123,7 @@ impl Task {
         if prompt.trim().is_empty() {
             return Err(error("prompt", "the prompt is empty"));
         }
-        hame_core::Prompt::from(&prompt).check().map_err(|why| error("prompt", &why.to_string()))?;
+        hame::Prompt::from(&prompt).check().map_err(|why| error("prompt", &why.to_string()))?;
         let mut hasher = blake3::Hasher::new();
         hasher.update(serde_json::json!([name, prompt, check, check_seconds]).to_string().as_bytes());
         let mut folder = |key, written: Option<String>| -> Result<Option<PathBuf>, Error> {

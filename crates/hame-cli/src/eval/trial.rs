@@ -5,10 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use hame_core::message::CallStatus;
-use hame_runtime::config::Config;
-use hame_runtime::{Agent, Decision, Event, HistoryItem, RunResult, Session};
-use hame_sandbox::{Command, Workspace};
+use hame::config::Config;
+use hame::sandbox::{Command, Workspace};
+use hame::{Agent, CallStatus, Decision, Event, HistoryItem, RunResult, Session};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
@@ -172,14 +171,14 @@ async fn turn(session: &Session, prompt: &str) -> Result<RunResult, Failure> {
 }
 
 /// The session's own sandbox, where what the agent installed or started still is; or else a plain one.
-async fn sandbox(agent: &Agent, session: &Session, folder: &Path) -> hame_runtime::Result<Arc<dyn Workspace>> {
+async fn sandbox(agent: &Agent, session: &Session, folder: &Path) -> hame::Result<Arc<dyn Workspace>> {
     if agent.has_sandbox() {
         return session.sandbox().await;
     }
     Config::without_file(folder)?.with_throwaway_workspace(folder).agent()?.session().open().await?.sandbox().await
 }
 
-async fn judge(workspace: hame_runtime::Result<Arc<dyn Workspace>>, task: &Task, answer: &str) -> (Outcome, String) {
+async fn judge(workspace: hame::Result<Arc<dyn Workspace>>, task: &Task, answer: &str) -> (Outcome, String) {
     match workspace {
         // From here on a fault may be the agent's doing, so it counts against the agent.
         Ok(workspace) => check(&*workspace, task, answer)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hame_runtime::SkippedFile;
+use hame::SkippedFile;
 
 use super::streams::tell;
 use super::visible::one_line;

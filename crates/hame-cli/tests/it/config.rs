@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hame_runtime::config::{Config, Document, json_schema};
-use hame_runtime::{Agent, ErrorKind, Harness};
+use hame::config::{Config, Document, json_schema};
+use hame::{Agent, ErrorKind, Harness};
 
 use crate::world::{SANDBOX, World, bash, say};
 
@@ -13,7 +13,7 @@ const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 /// The mistakes that only a file can have. Each entry is a file, then a line `= WORDS` with how its error starts, after the file's name.
 const MISTAKES: &str = include_str!("../fixtures/mistakes.txt");
 
-fn load(folder: &Path, text: impl AsRef<[u8]>) -> hame_runtime::Result<Agent> {
+fn load(folder: &Path, text: impl AsRef<[u8]>) -> hame::Result<Agent> {
     Config::parse(Document::new(folder.join("hame.toml"), text.as_ref())?)?.agent()
 }
 
@@ -50,14 +50,14 @@ fn a_file_means_the_same_however_it_was_saved() {
     ] {
         let agent = load(Path::new("/"), &bytes).unwrap();
         assert!(format!("{agent:?}").contains(r#"name: "café\nau lait""#), "{bytes:?}");
-        assert_eq!(hame_runtime::host::Profile::of(&agent).unwrap().plan.steps, 3);
+        assert_eq!(*agent.spec().limits(), hame::Limits::new().steps(3));
     }
 }
 
 #[test]
 fn a_file_that_is_too_large_or_no_file_is_refused() {
     let world = World::new("", &[]);
-    world.write("large.toml", "#".repeat(hame_core::size::CONFIG + 1));
+    world.write("large.toml", "#".repeat(hame::size::CONFIG + 1));
     for (name, why) in
         [("large.toml", "over the limit of 1 MB"), ("missing.toml", "No such file"), ("home", "directory")]
     {

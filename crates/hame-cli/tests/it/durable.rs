@@ -36,7 +36,7 @@ struct Fleet {
 
 impl Fleet {
     fn new(config: &str, replies: &[Value]) -> Self {
-        let (server, id) = (Temporal::shared(), hame_runtime::Session::generate_id());
+        let (server, id) = (Temporal::shared(), hame::Session::generate_id());
         let world = World::new(&format!("name = \"{id}\"\n{config}"), replies);
         fs::create_dir(world.root.join("tmp")).unwrap();
         let inside = |name| world.root.join(name).to_str().unwrap().to_owned();

@@ -101,8 +101,8 @@ fn a_trust_entry_of_version_1_is_read_and_a_newer_one_is_refused_untouched() {
 async fn an_origin_of_version_1_is_read_and_a_newer_one_is_refused() {
     let world = World::new("", &[say("Done.")]);
     let origin = include_str!("../fixtures/origin-1.json").replace("/ROOT", world.root.to_str().unwrap());
-    let store = hame_runtime::Store::open(world.root.join("state")).unwrap();
-    let agent = hame_runtime::Agent::new("unused").store(store);
+    let store = hame::Store::open(world.root.join("state")).unwrap();
+    let agent = hame::Agent::new("unused").store(store);
     for (id, origin) in [("old", serde_json::from_str(&origin).unwrap()), ("new", json!({"version": 2}))] {
         agent.session().id(id).origin(origin).open().await.unwrap();
     }

@@ -65,7 +65,7 @@ fn a_prompt_of_a_dash_is_read_from_standard_input() {
         Ran::from(world.turn(&["-"]).stdin(File::open(world.root.join("prompt")).unwrap()).output().unwrap())
     };
     from(b" \n").exits(2).says("empty");
-    from(&vec![b'x'; hame_core::size::PROMPT + 1]).exits(2).says("16 MB");
+    from(&vec![b'x'; hame::size::PROMPT + 1]).exits(2).says("16 MB");
     assert_eq!(world.hame(&["sessions"]).stdout, "");
     from(b"\xff\xfeh\0\xe9\0\r\0\n\0").exits(0);
     assert_eq!(world.hame(&["show", "s", "--json"]).lines()[0]["items"][0]["text"], "hé\n");

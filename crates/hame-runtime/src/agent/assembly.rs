@@ -11,26 +11,28 @@ use hame_sandbox::{Needs, SandboxKind, Traits};
 
 use crate::agent::Definition;
 use crate::agent::models::Models;
-use crate::executor::Toolbox;
+use crate::agent::toolbox::Toolbox;
+use crate::schema::Schema;
 use crate::spec::NOT_A_NAME;
 use crate::text::redact::Secrets;
-use crate::tools::schema::Schema;
 use crate::tools::source::ToolSource;
-use crate::tools::tool::Demands;
-use crate::{CommandHook, Error, Result, Tool, tools};
+use crate::workspace::program::Demands;
+use crate::workspace::scope::{AgentScope, ReadableFolders};
+use crate::{CommandHook, Error, Result, Tool};
 
 pub(crate) struct Assembly {
     definition: Arc<Definition>,
     pub models: Models,
-    pub rules: Rules,
-    pub secrets: Secrets,
+    pub rules: Arc<Rules>,
+    pub secrets: Arc<Secrets>,
     pub secret_variables: Vec<String>,
     pub sandbox: Option<Traits>,
     pub answer_schema: Option<Schema>,
     pub sources: Vec<Arc<dyn ToolSource>>,
     /// The built-in tools and the harness's own.
     pub tools: Vec<Tool>,
-    pub demands: Vec<Demands>,
+    /// What its calls may know of it.
+    pub scope: Arc<AgentScope>,
     pub hooks_need_sandbox: bool,
     /// The toolbox of every session, when there are no sources.
     pub shared_toolbox: OnceLock<Arc<Toolbox>>,
@@ -41,7 +43,7 @@ impl Assembly {
         let harness = &definition.harness;
         harness.validate(&definition.spec)?;
         let sandbox = harness.sandbox.as_ref().map(|sandbox| sandbox.traits());
-        let mut tools = tools::builtins(harness, sandbox.as_ref());
+        let mut tools = super::builtins::builtins(harness, sandbox.as_ref());
         for tool in tools.iter_mut().filter(|tool| tool.runs_shell()) {
             tool.timeout = Some(definition.limits.longest_command());
         }
@@ -71,7 +73,7 @@ impl Assembly {
             return Err(Error::config(format!("a secret is named by {NOT_A_NAME}")));
         }
 
-        let secrets = Secrets::from_variables(&variables);
+        let secrets = Arc::new(Secrets::from_variables(&variables));
         for choice in models.all() {
             if let Some(ApiKey::Value(key)) = &choice.spec.unwritten.api_key {
                 secrets.add(key);
@@ -79,10 +81,26 @@ impl Assembly {
         }
 
         let answer_schema = definition.output_schema.as_ref().map(Schema::compile).transpose();
+        let rules = Arc::new(Rules::compile(&harness.permissions).map_err(|error| Error::config(error.to_string()))?);
+        let scope = AgentScope {
+            limits: definition.limits.clone(),
+            rules: Arc::clone(&rules),
+            secrets: Arc::clone(&secrets),
+            state: harness.state.clone(),
+            sandbox_kind: harness.sandbox.clone(),
+            sandbox: sandbox.clone(),
+            readable: readable_folders(sources.clone()),
+            protected: harness.protected.clone(),
+            demands,
+            is_read_only: harness.is_read_only,
+            has_throwaway_workspace: harness.has_throwaway_workspace,
+            start_folder: harness.start_folder.clone(),
+            store_folder: definition.store.folder.clone(),
+        };
         Ok(Self {
             definition: Arc::clone(definition),
             models,
-            rules: Rules::compile(&harness.permissions).map_err(|error| Error::config(error.to_string()))?,
+            rules,
             secrets,
             secret_variables: variables,
             answer_schema: answer_schema
@@ -90,7 +108,7 @@ impl Assembly {
             sandbox,
             sources,
             tools,
-            demands,
+            scope: Arc::new(scope),
             hooks_need_sandbox: harness.command_hooks.iter().any(|hook| hook.demands().sandbox),
             shared_toolbox: OnceLock::new(),
         })
@@ -102,7 +120,7 @@ impl Assembly {
             choice.open()?;
         }
         let of_sandbox = self.sandbox.iter().flat_map(|sandbox| &sandbox.secrets);
-        let mut needed = of_sandbox.chain(self.demands.iter().flat_map(|demands| &demands.secrets));
+        let mut needed = of_sandbox.chain(self.scope.demands.iter().flat_map(|demands| &demands.secrets));
         match needed.find(|variable| std::env::var_os(variable).is_none_or(|value| value.is_empty())) {
             Some(variable) => Err(Error::config(format!("{variable} is not set; the harness needs it as a secret"))),
             None => Ok(()),
@@ -135,4 +153,17 @@ impl Deref for Assembly {
     fn deref(&self) -> &Definition {
         &self.definition
     }
+}
+
+fn readable_folders(sources: Vec<Arc<dyn ToolSource>>) -> Box<ReadableFolders> {
+    Box::new(move |context| {
+        let sources = sources.clone();
+        Box::pin(async move {
+            let mut folders = Vec::new();
+            for source in sources {
+                folders.extend(source.readable(&context).await?);
+            }
+            Ok(folders)
+        })
+    })
 }

@@ -11,8 +11,8 @@ use hame_core::rules::Permissions;
 use hame_sandbox::{Sandbox, Traits};
 
 use crate::spec::{self, AgentSpec, FromCode, HarnessSpec, Mistake, OwnTool, Spec};
-use crate::tools::context::Deps;
 use crate::tools::source::ToolSource;
+use crate::workspace::context::Deps;
 use crate::{CommandHook, Context, Hook, Subagent, Tool, ToolCall};
 
 pub(crate) type Policy = dyn Fn(Context, ToolCall) -> BoxFuture<'static, Verdict> + Send + Sync;
@@ -131,7 +131,7 @@ impl Harness {
     /// Makes each session's deps of this type from its stored context and owner, wherever it is opened, on a worker
     /// too. `make` is called when they are first asked for. Deps that a session was given win.
     pub fn deps<T: Any + Send + Sync>(self, make: impl Fn(&crate::Context) -> T + Send + Sync + 'static) -> Self {
-        self.state(crate::tools::context::DepsMaker(Box::new(make)))
+        self.state(crate::workspace::context::DepsMaker(Box::new(make)))
     }
 
     /// Keeps a file or folder read-only in the sandbox, even inside the workspace.
@@ -238,7 +238,7 @@ impl Harness {
     /// Gives the validator the definition of an agent with this harness.
     pub(crate) fn validate(&self, agent: &AgentSpec) -> Result<(), Mistake> {
         let sandbox = self.sandbox.as_ref().map(|sandbox| sandbox.traits());
-        let built_in = crate::tools::builtins(self, sandbox.as_ref());
+        let built_in = super::builtins::builtins(self, sandbox.as_ref());
         let tools = self.tools.iter().map(|tool| OwnTool {
             name: tool.name(),
             takes_an_object: tool.spec.parameters["type"] == "object",

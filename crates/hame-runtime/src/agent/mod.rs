@@ -1,27 +1,30 @@
 //! A model with its instructions, limits and harness.
 
 pub(crate) mod assembly;
+mod builtins;
 mod digest;
 pub(crate) mod harness;
-mod inspect;
 pub(crate) mod models;
 pub(crate) mod restrictions;
+#[cfg(any(feature = "mcp", feature = "skills"))]
+mod sources;
+pub(crate) mod toolbox;
 
+use std::any::Any;
 use std::fmt;
 use std::ops::Deref;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
-use hame_core::Prompt;
 use hame_models::Model;
 use schemars::JsonSchema;
 use serde_json::Value;
 
 use crate::agent::assembly::Assembly;
+use crate::schema;
 use crate::spec::{AgentSpec, ModelSpec, model_builder_methods};
-use crate::tools::schema;
-use crate::{Context, Decision, Harness, Limits, PendingCall, Result, Run, SessionBuilder};
-use crate::{SessionFilter, SessionInfo, Store, ToolInfo};
+use crate::{Context, Decision, Harness, Limits, PendingCall, Result};
 
 pub(crate) type InstructionsFn = dyn Fn(Context) -> BoxFuture<'static, anyhow::Result<String>> + Send + Sync;
 pub(crate) type Approver = dyn Fn(Context, PendingCall) -> BoxFuture<'static, Option<Decision>> + Send + Sync;
@@ -39,9 +42,16 @@ pub(crate) struct Definition {
     pub instructions_fn: Option<Arc<InstructionsFn>>,
     pub harness: Harness,
     pub approver: Option<Arc<Approver>>,
-    pub store: Store,
+    pub store: StoreSlot,
+}
+
+/// Where an agent's sessions are kept. Only the sessions know the store's type, since a store in turn runs agents.
+#[derive(Clone, Default)]
+pub(crate) struct StoreSlot {
+    pub store: Arc<OnceLock<Box<dyn Any + Send + Sync>>>,
+    pub folder: Option<PathBuf>,
     /// Whether the user chose the store, and so wants every session kept.
-    pub store_given: bool,
+    pub is_given: bool,
 }
 
 impl Deref for Definition {
@@ -76,13 +86,12 @@ impl Agent {
             instructions_fn: None,
             harness: Harness::default(),
             approver: None,
-            store: Store::memory(),
-            store_given: false,
+            store: StoreSlot::default(),
         };
         Self { definition: Arc::new(definition), assembly: Arc::default() }
     }
 
-    fn change(mut self, change: impl FnOnce(&mut Definition)) -> Self {
+    pub(crate) fn change(mut self, change: impl FnOnce(&mut Definition)) -> Self {
         change(Arc::make_mut(&mut self.definition));
         Self { definition: self.definition, assembly: Arc::default() }
     }
@@ -184,40 +193,25 @@ impl Agent {
         self.change(|agent| agent.approver = Some(Arc::new(move |context, call| Box::pin(approver(context, call)))))
     }
 
-    /// Sets where sessions are kept, and so where they run. The default is memory.
-    pub fn store(self, store: Store) -> Self {
-        self.change(|agent| (agent.store, agent.store_given) = (store, true))
+    /// Whether its harness has a sandbox.
+    pub fn has_sandbox(&self) -> bool {
+        self.definition.harness.sandbox.is_some()
+    }
+
+    /// `text` without the values of its secrets.
+    pub fn redact(&self, text: &str) -> Result<String> {
+        Ok(self.assembly()?.secrets.redact(text).into_owned())
+    }
+
+    /// Has it, and its clones, redact `value` from now on. A builder method called afterwards makes an agent that does not.
+    pub fn add_secret(&self, value: &str) -> Result<()> {
+        self.assembly()?.secrets.add(value);
+        Ok(())
     }
 
     /// Checks the definition, keys included, without starting anything.
     pub fn check(&self) -> Result<()> {
         self.assembly()?.check_keys()
-    }
-
-    /// Where its sessions are kept.
-    pub fn session_store(&self) -> &Store {
-        &self.definition.store
-    }
-
-    /// Runs one turn in a new session. Unless the agent was given a store, that session is kept only if it waits
-    /// for an approval.
-    pub fn run(&self, prompt: impl Into<Prompt>) -> Run {
-        self.session().unchecked_for_one_turn().run(prompt)
-    }
-
-    /// Begins a session, or opens one again.
-    pub fn session(&self) -> SessionBuilder {
-        SessionBuilder::new(self.clone())
-    }
-
-    /// The stored sessions that pass a [`SessionFilter`] or have a status, or with `None` all of them; the latest first.
-    pub async fn sessions(&self, filter: impl Into<SessionFilter>) -> Result<Vec<SessionInfo>> {
-        self.definition.store.sessions(filter.into().agent(&self.definition.spec.name)).await
-    }
-
-    /// Every tool, with its source, risk, verdict and cost. This connects to the MCP servers.
-    pub async fn tools(&self) -> Result<Vec<ToolInfo>> {
-        Ok(self.tools_and_notices().await?.0)
     }
 
     /// Closes its MCP connections, and gives local servers a moment to exit by themselves. Dropping the agent ends

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Document;
-use crate::workspace::sandboxes::own_config_folder;
+use crate::workspace::folders::own_config_folder;
 use crate::{Error, Result, real};
 
 /// The name of the file that hame looks for.

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Config, Document};
-use crate::{Error, Result, Store};
+use crate::workspace::folders::state_folder;
+use crate::{Error, Result};
 
 const VERSION: u32 = 1;
 
@@ -73,5 +74,5 @@ fn write(file: &Path, entry: &Entry) -> io::Result<()> {
 
 fn entry_file(document: &Document) -> Result<PathBuf> {
     let name = blake3::hash(document.path().as_os_str().as_encoded_bytes());
-    Ok(Store::default_folder()?.join("trust").join(format!("{}.json", name.to_hex())))
+    Ok(state_folder()?.join("trust").join(format!("{}.json", name.to_hex())))
 }

@@ -1,5 +1,6 @@
 //! What a turn tells whoever is watching. These are also the CLI's JSON lines.
 
+pub(crate) mod decision;
 mod plan;
 mod queue;
 

@@ -5,12 +5,13 @@ use hame_core::machine::Outcome;
 use hame_core::message::{Message, Reply};
 use serde_json::Value;
 
-use crate::hooks::Hooks;
+use crate::executor::WorkContext;
+use crate::executor::hooks::Hooks;
 use crate::records::Entry;
-use crate::tools::schema::Schema;
-use crate::{Context, FailureKind, Result};
+use crate::schema::Schema;
+use crate::{FailureKind, Result};
 
-pub(super) async fn check(context: &Context, reply: Ref) -> Result<Outcome> {
+pub(super) async fn check(context: &WorkContext, reply: Ref) -> Result<Outcome> {
     let (schema, records) = (context.scope.agent.answer_schema.as_ref(), &context.scope.records);
     let reject = |feedback: String, misfit: bool| {
         // Too many misfits fail the turn, with the last feedback as the reason.

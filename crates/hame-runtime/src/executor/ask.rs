@@ -11,16 +11,17 @@ use super::Executor;
 use super::attempt::Answered;
 use super::conversation::id_digest;
 use super::incomplete::Flaw;
-use crate::hooks::Hooks;
+use crate::executor::WorkContext;
+use crate::executor::hooks::Hooks;
 use crate::records::Entry;
-use crate::{Context, FailureKind, Result, lock};
+use crate::{FailureKind, Result, lock};
 
 const LONGEST_ID: usize = 256;
 /// In tokens. A provider that reports more is mistaken, and sums with its figure could overflow.
 const LARGEST_CONTEXT: u64 = 1 << 32;
 
 impl Executor {
-    pub(super) async fn ask(&self, context: &Context, thread: &ThreadView, delay_millis: u64) -> Result<Outcome> {
+    pub(super) async fn ask(&self, context: &WorkContext, thread: &ThreadView, delay_millis: u64) -> Result<Outcome> {
         wait(delay_millis).await;
         let (agent, records) = (&self.scope.agent, self.records());
         let (mut conversation, toolbox) = self.prepared(context, thread).await?;
@@ -71,7 +72,7 @@ impl Executor {
         }))
     }
 
-    fn incomplete(&self, context: &Context, flaw: Flaw) -> Incomplete {
+    fn incomplete(&self, context: &WorkContext, flaw: Flaw) -> Incomplete {
         context.notice(flaw.description());
         let reason = format!("{}, several times in a row; {}", flaw.description(), flaw.remedy());
         let reason = self.put_failure(FailureKind::Incomplete.into(), &reason);
@@ -79,7 +80,7 @@ impl Executor {
     }
 
     /// Redacts the reply, and gives each call an id that is unique in the session.
-    fn tidy(&self, context: &Context, reply: &mut Reply) {
+    fn tidy(&self, context: &WorkContext, reply: &mut Reply) {
         let secrets = &self.scope.agent.secrets;
         secrets.scrub(&mut reply.text);
         secrets.scrub(&mut reply.reasoning);

@@ -12,8 +12,9 @@ use hame_models::{Delta, ModelError, ModelErrorKind, Request, RequestCache};
 
 use super::Executor;
 use crate::agent::models::Choice;
-use crate::hooks::Hooks;
-use crate::{Context, Error, Event, Failure, FailureKind, Result, lock, text};
+use crate::executor::WorkContext;
+use crate::executor::hooks::Hooks;
+use crate::{Error, Event, Failure, FailureKind, Result, lock, text};
 
 const MOST_CALLS: usize = 512;
 /// A conversation below this is refused for some other reason than its size.
@@ -54,7 +55,7 @@ impl Executor {
     /// `input_tokens` is the request's estimated size. A `one_off` request is for a summary, which no one watches.
     pub(super) async fn attempt(
         &self,
-        context: &Context,
+        context: &WorkContext,
         thread: &ThreadView,
         mut request: Request<'_>,
         input_tokens: u64,
@@ -94,7 +95,13 @@ impl Executor {
         })))
     }
 
-    fn note_change_of_model(&self, context: &Context, thread: &ThreadView, choice: &Choice, cache: &mut RequestCache) {
+    fn note_change_of_model(
+        &self,
+        context: &WorkContext,
+        thread: &ThreadView,
+        choice: &Choice,
+        cache: &mut RequestCache,
+    ) {
         let mut fallbacks = lock(&self.attempts.fallbacks);
         if fallbacks.remove(&thread.id).unwrap_or(0) != thread.model {
             *cache = RequestCache::default();
@@ -109,7 +116,7 @@ impl Executor {
 
     async fn call_model(
         &self,
-        context: &Context,
+        context: &WorkContext,
         choice: &Choice,
         request: Request<'_>,
     ) -> Result<Result<Reply, ModelError>> {
@@ -139,7 +146,7 @@ impl Executor {
     }
 
     /// A reply is never free, and a budget must bind, even if the provider reports no usage.
-    fn usage_of(&self, context: &Context, reply: &Reply, asked: &Asked<'_>) -> Usage {
+    fn usage_of(&self, context: &WorkContext, reply: &Reply, asked: &Asked<'_>) -> Usage {
         if reply.usage.total() > 0 || (asked.choice.rates.is_none() && self.scope.agent.plan().tokens.is_none()) {
             return reply.usage;
         }
@@ -182,13 +189,13 @@ impl Executor {
     }
 }
 
-fn show_text(context: &Context, text: String) {
+fn show_text(context: &WorkContext, text: String) {
     if !text.is_empty() {
         context.events.emit(|| Event::Text { text, subagent: context.subagent().map(str::to_owned) });
     }
 }
 
-fn show_reasoning(context: &Context, text: String) {
+fn show_reasoning(context: &WorkContext, text: String) {
     if !text.is_empty() {
         context.events.emit(|| Event::Reasoning { text, subagent: context.subagent().map(str::to_owned) });
     }

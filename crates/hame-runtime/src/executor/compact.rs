@@ -12,9 +12,10 @@ use super::attempt::Answered;
 use super::clear::Batch;
 use super::conversation::{Conversation, Item};
 use super::{Executor, ask, call_ids};
+use crate::executor::WorkContext;
 use crate::records::{Author, CallRecord, Entry, Floor, Link};
 use crate::tools::read_output;
-use crate::{Context, PlanStep, Result, text};
+use crate::{PlanStep, Result, text};
 
 const INSTRUCTIONS: &str = "You sum up the earlier part of an agent's work, so that it can go on without it. \
     Keep what the user asked for and forbade, what was done and found, exact names, paths, numbers and errors, \
@@ -28,7 +29,7 @@ const SMALLEST_REQUEST: usize = 4_000;
 impl Executor {
     pub(super) async fn compact(
         &self,
-        context: &Context,
+        context: &WorkContext,
         thread: &ThreadView,
         task: Option<Ref>,
         budget: u64,
@@ -102,7 +103,7 @@ impl Executor {
 
     async fn summarise(
         &self,
-        context: &Context,
+        context: &WorkContext,
         thread: &ThreadView,
         work: String,
         bytes: usize,

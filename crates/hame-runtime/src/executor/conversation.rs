@@ -7,13 +7,15 @@ use hame_core::machine::{Piece, ThreadView, Transcript};
 use hame_core::message::{Message, ToolSpec};
 use hame_models::RequestCache;
 
+use super::Executor;
 use super::briefing::{Briefing, Told};
 use super::clear::clearable_tokens;
-use super::{Executor, Toolbox, toolbox};
-use crate::hooks::guarded;
+use crate::agent::toolbox::{self, Toolbox};
+use crate::executor::WorkContext;
+use crate::executor::hooks::guarded;
 use crate::records::{Entry, Link, Records};
 use crate::tools::tool::SHELL;
-use crate::{Context, Error, Result, lock, text};
+use crate::{Error, Result, lock, text};
 
 /// One message of a conversation, and what it is stored as.
 pub(super) type Item = (Piece, Arc<Entry>);
@@ -197,7 +199,7 @@ impl Executor {
     /// The conversation with its instructions and tools, ready to be sent.
     pub(super) async fn prepared(
         &self,
-        context: &Context,
+        context: &WorkContext,
         thread: &ThreadView,
     ) -> Result<(Conversation, Arc<Toolbox>)> {
         let toolbox = self.scope.toolbox(context).await?;
@@ -221,11 +223,11 @@ impl Executor {
         Ok((conversation, toolbox))
     }
 
-    async fn dynamic_instructions(&self, context: &Context) -> Result<Arc<str>> {
+    async fn dynamic_instructions(&self, context: &WorkContext) -> Result<Arc<str>> {
         let agent = &self.scope.agent;
         let known = lock(&self.instructions).clone();
         let (None, Some(function)) = (&known, &agent.instructions_fn) else { return Ok(known.unwrap_or_default()) };
-        let made = guarded(agent.limits.call_time(), async { function(context.clone()).await }).await;
+        let made = guarded(agent.limits.call_time(), async { function(context.public.clone()).await }).await;
         let made = made.map_err(|fault| Error::failed(format!("the function for instructions failed: {fault}")))?;
         Ok(Arc::clone(lock(&self.instructions).insert(made.into())))
     }

@@ -9,13 +9,14 @@ mod clear;
 mod compact;
 mod conversation;
 pub(crate) mod gate;
+mod hooks;
 mod incomplete;
+mod inspect;
 mod open;
 mod report;
 mod scope;
 #[cfg(feature = "traces")]
 mod spans;
-mod toolbox;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -29,19 +30,20 @@ use hame_core::machine::{Fault, Outcome, Work};
 use hame_core::rules::{Permissions, Rules};
 use serde_json::Value;
 
-pub(crate) use report::arguments_of;
+pub(crate) use crate::agent::toolbox::Toolbox;
+pub(crate) use crate::tools::tool::arguments_of;
 pub use report::{event_of, pending_calls, result_of};
-pub(crate) use scope::Scope;
-pub use toolbox::ToolInfo;
-pub(crate) use toolbox::Toolbox;
+pub(crate) use scope::{Scope, WorkContext};
 
+use crate::Context;
 use crate::event::Events;
-use crate::hooks::guarded;
+use crate::executor::hooks::guarded;
 use crate::records::{Entry, Records};
-use crate::tools::context::Deps;
+use crate::workspace::context::Deps;
 use crate::workspace::sandboxes;
+use crate::workspace::scope::SessionScope;
 use crate::workspace::snapshots::{Snapshots, Span, Tracker};
-use crate::{Agent, Context, Decision, Error, ErrorKind, Failure, FailureKind, PendingCall, Result, lock};
+use crate::{Agent, Decision, Error, ErrorKind, Failure, FailureKind, PendingCall, Result, lock};
 use attempt::Attempts;
 use call_ids::CallIds;
 use conversation::Conversation;
@@ -81,17 +83,16 @@ impl Executor {
         let client_rules = differing.as_ref().map(Rules::compile).transpose();
         let client_rules = client_rules.map_err(|error| Error::config(format!("the client's rules: {error}")))?;
         let (sandboxes, toolbox, conversations, ids, instructions) = Default::default();
-        let scope = Scope {
+        let shared = SessionScope {
             #[cfg(feature = "sandbox")]
             seen_files: Default::default(),
             tracker: Tracker::new(snapshots),
-            agent,
+            agent: Arc::clone(&agent.scope),
             session,
             context,
             deps,
             owner,
             made_deps: Mutex::default(),
-            chosen_tools: Mutex::default(),
             must_finish: Default::default(),
             records,
             client_rules,
@@ -99,8 +100,8 @@ impl Executor {
             sandboxes,
             secrets: Arc::default(),
             folder,
-            toolbox,
         };
+        let scope = Scope { agent, toolbox, chosen_tools: Mutex::default(), shared: Arc::new(shared) };
         Ok(Self {
             scope: Arc::new(scope),
             conversations,
@@ -186,18 +187,19 @@ impl Executor {
         let approver = self.scope.agent.approver.clone()?;
         let context =
             self.context(events, pending.subagent.as_deref()).for_call(&pending.call, None, Default::default());
-        let asked = guarded(Duration::MAX, async { Ok(approver(context.clone(), pending).await) }).await;
+        let asked = guarded(Duration::MAX, async { Ok(approver(context.public.clone(), pending).await) }).await;
         asked
             .inspect_err(|why| context.notice(format!("the approver failed, so the call goes on waiting: {why}")))
             .ok()?
     }
 
-    pub(crate) fn context(&self, events: &Events, subagent: Option<&str>) -> Context {
-        let (scope, events) = (Arc::clone(&self.scope), events.clone());
-        Context { scope, events, subagent: subagent.map(Arc::from), call: None }
+    pub(crate) fn context(&self, events: &Events, subagent: Option<&str>) -> WorkContext {
+        let scope = Arc::clone(&self.scope.shared);
+        let public = Context { scope, events: events.clone(), subagent: subagent.map(Arc::from), call: None };
+        WorkContext { scope: Arc::clone(&self.scope), public }
     }
 
-    async fn snapshot(&self, context: &Context) -> Result<Outcome> {
+    async fn snapshot(&self, context: &WorkContext) -> Result<Outcome> {
         // The processes of a call that was cancelled or timed out may still be writing.
         self.scope.sandboxes.settle().await;
         Ok(Outcome::Ready { snapshot: self.scope.tracker.take(context).await? })

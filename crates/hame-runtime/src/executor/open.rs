@@ -5,9 +5,10 @@ use hame_core::{Part, Prompt, Ref};
 
 use super::Executor;
 use super::briefing::Briefing;
-use crate::hooks::Hooks;
+use crate::executor::WorkContext;
+use crate::executor::hooks::Hooks;
 use crate::records::Entry;
-use crate::{Context, Error, Result, lock};
+use crate::{Error, Result, lock};
 
 impl Executor {
     /// A prompt as it may be stored. An attached text may well be one of the workspace's files of secrets.
@@ -18,7 +19,7 @@ impl Executor {
         prompt.map_text(|text| self.scope.redact(text).into_owned())
     }
 
-    pub(super) async fn open(&self, context: &Context, prompt: Ref, briefing: Option<Ref>) -> Result<Outcome> {
+    pub(super) async fn open(&self, context: &WorkContext, prompt: Ref, briefing: Option<Ref>) -> Result<Outcome> {
         let records = self.records();
         let record = prompt;
         let prompt = records.prompt(record).await?;

@@ -1,19 +1,11 @@
 //! Turns the machine's notes and stops, which hold only references, into events and results.
 
 use hame_core::machine::{Limit, Machine, Note, Stop};
-use hame_core::message::{Call, Message};
-use serde_json::Value;
+use hame_core::message::Message;
 
 use crate::records::{Author, Entry, Records, Request};
+use crate::tools::tool::arguments_of;
 use crate::{Event, Failure, FailureKind, PendingCall, Result, RunResult};
-
-/// A call's arguments as JSON, or as the string that the model wrote if that is none.
-pub(crate) fn arguments_of(call: &Call) -> Value {
-    match call.arguments.trim() {
-        "" => Value::Object(Default::default()),
-        written => serde_json::from_str(written).unwrap_or_else(|_| written.into()),
-    }
-}
 
 pub async fn event_of(records: &Records, note: Note) -> Result<Event> {
     Ok(match note {

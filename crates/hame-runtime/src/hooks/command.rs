@@ -10,9 +10,9 @@ use hame_core::rules::name_glob;
 use serde_json::{Value, json};
 
 use super::{Flow, Hook};
-use crate::executor::arguments_of;
 use crate::spec::{CommandHook, HookEvent, Seconds};
-use crate::tools::tool::Demands;
+use crate::tools::tool::arguments_of;
+use crate::workspace::program::Demands;
 use crate::workspace::program::{Place, Program};
 use crate::{Context, Output, ToolCall};
 
@@ -29,13 +29,11 @@ impl CommandHook {
         self.program().demands()
     }
 
-    async fn covers(&self, context: &Context, on: HookEvent, call: &ToolCall) -> anyhow::Result<bool> {
+    fn covers(&self, on: HookEvent, call: &ToolCall) -> anyhow::Result<bool> {
         let Some(globs) = self.tools.as_ref().filter(|_| self.on == on) else { return Ok(self.on == on) };
-        let toolbox = context.scope.toolbox(context).await?;
-        let alias = toolbox.find(None, &call.tool).and_then(|tool| tool.traits.alias.as_deref());
         for glob in globs {
             let glob = name_glob(glob).map_err(|why| anyhow!("its tools have a bad glob: {why}"))?;
-            if glob.is_match(&call.tool) || alias.is_some_and(|alias| glob.is_match(alias)) {
+            if glob.is_match(&call.tool) || call.alias.as_ref().is_some_and(|alias| glob.is_match(alias)) {
                 return Ok(true);
             }
         }
@@ -105,7 +103,7 @@ impl Hook for CommandHook {
     }
 
     async fn pre_tool_call(&self, context: &Context, call: &ToolCall) -> anyhow::Result<Flow<Value>> {
-        if !self.covers(context, HookEvent::PreToolCall, call).await? {
+        if !self.covers(HookEvent::PreToolCall, call)? {
             return Ok(Flow::Continue);
         }
         let input = json!({ "call": call.id, "tool": call.tool, "arguments": call.arguments });
@@ -118,7 +116,7 @@ impl Hook for CommandHook {
         call: &ToolCall,
         result: &Output,
     ) -> anyhow::Result<Flow<String>> {
-        if !self.covers(context, HookEvent::PostToolCall, call).await? {
+        if !self.covers(HookEvent::PostToolCall, call)? {
             return Ok(Flow::Continue);
         }
         let input = json!({ "call": call.id, "tool": call.tool, "arguments": call.arguments, "result": result.text });

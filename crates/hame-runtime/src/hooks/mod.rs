@@ -1,7 +1,7 @@
 //! Hooks: user code at six points of a turn, and around each call.
 
 mod command;
-mod dispatch;
+mod next;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,9 +10,9 @@ use async_trait::async_trait;
 use hame_core::message::{Message, Reply};
 use serde_json::Value;
 
-pub(crate) use dispatch::{Hooks, guarded, guarded_verbatim};
+pub use next::Next;
 
-use crate::{Context, HookEvent, Next, Output, ToolCall};
+use crate::{Context, HookEvent, Output, ToolCall};
 
 /// What a hook wants done with the thing that it was shown.
 #[derive(Clone, Debug, PartialEq)]
@@ -98,5 +98,19 @@ pub trait Hook: Send + Sync + 'static {
     /// How long each of its methods may take, in place of the agent's limit for tools.
     fn timeout(&self) -> Option<Duration> {
         None
+    }
+}
+
+impl HookEvent {
+    /// Its name in a config, which is also that of its method.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::PreAgentTurn => "pre_agent_turn",
+            Self::PreLlmCall => "pre_llm_call",
+            Self::PostLlmCall => "post_llm_call",
+            Self::PreToolCall => "pre_tool_call",
+            Self::PostToolCall => "post_tool_call",
+            Self::PostAgentTurn => "post_agent_turn",
+        }
     }
 }

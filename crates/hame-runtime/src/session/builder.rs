@@ -35,7 +35,7 @@ pub struct SessionBuilder {
 
 impl SessionBuilder {
     pub(crate) fn new(agent: Agent) -> Self {
-        let (store, is_kept) = (agent.definition.store.clone(), agent.definition.store_given);
+        let (store, is_kept) = (agent.session_store().clone(), agent.definition.store.is_given);
         let given = Given { id_generated: true, ..Given::default() };
         Self { agent, store, is_kept, id: None, must_exist: false, messages: Vec::new(), given }
     }

@@ -1,60 +1,16 @@
-//! A person's answer to a waiting call.
+//! Turns a person's answer to a waiting call into an input of the machine.
 
 use hame_core::Ref;
 use hame_core::machine::{self, Input, Machine, Plan};
 
+use crate::Decision;
 use crate::executor::pending_calls;
 use crate::records::{DecisionNote, Records, Request, now_millis};
 use crate::{Error, ErrorKind, Result, text};
 
 const LONGEST_REASON: usize = 30_000;
 
-/// A person's answer to a waiting call.
-#[derive(Clone, Debug)]
-pub struct Decision {
-    kind: machine::Decision,
-    by: String,
-    reason: String,
-    with_patterns: bool,
-}
-
 impl Decision {
-    fn new(kind: machine::Decision, reason: String) -> Self {
-        Self { kind, by: String::new(), reason, with_patterns: false }
-    }
-
-    /// It runs, once.
-    pub fn approve() -> Self {
-        Self::new(machine::Decision::Once, String::new())
-    }
-
-    /// It runs, and so does the same tool with the same arguments later in the session, until an untrusted tool answers.
-    pub fn approve_for_session() -> Self {
-        Self::new(machine::Decision::ForSession, String::new())
-    }
-
-    /// It runs, and so do later calls of the session that its [`patterns`](crate::PendingCall::patterns) cover, until an
-    /// untrusted tool answers.
-    pub fn approve_patterns() -> Self {
-        Self { with_patterns: true, ..Self::approve() }
-    }
-
-    /// It does not run, and the model is told `reason`.
-    pub fn deny(reason: impl Into<String>) -> Self {
-        Self::new(machine::Decision::Deny, reason.into())
-    }
-
-    /// What becomes of a call whose time for approval is over.
-    pub(crate) fn expired() -> Self {
-        Self::deny("it expired before anyone approved it")
-    }
-
-    /// Says who decided, for the record.
-    pub fn by(mut self, who: impl Into<String>) -> Self {
-        self.by = who.into();
-        self
-    }
-
     /// The machine's input for this decision on `call`, or on the one call that waits.
     pub(crate) async fn into_input(
         mut self,

@@ -8,17 +8,8 @@ use hame_core::state::State;
 use super::Store;
 use super::rewind::state_before_turn;
 use crate::workspace::snapshots::Span;
+use crate::workspace::snapshots::report::Diff;
 use crate::{Error, ErrorKind, Result, SkippedFile};
-
-/// What a session or a turn changed in its workspace, `.git` and ignored files aside.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Diff {
-    /// A patch that `git apply` takes. It is empty if nothing changed.
-    pub patch: String,
-    /// Files that changed and are not in it, such as one whose patch would show a secret.
-    pub left_out: Vec<SkippedFile>,
-}
 
 impl Store {
     /// What one turn of a session changed, counting from 1, or with `None` what all of them did.

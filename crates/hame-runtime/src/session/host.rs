@@ -17,7 +17,7 @@ pub use super::store::store_on;
 pub use crate::event::Events;
 pub use crate::executor::{Executor, ExecutorSetup, event_of, result_of};
 pub use crate::records::Records;
-pub use crate::tools::context::Deps;
+pub use crate::workspace::context::Deps;
 pub use crate::workspace::snapshots::SnapshotReader;
 use crate::{Agent, Decision, Error, ErrorKind, Event, Result, RunResult, Session, Status};
 

@@ -1,5 +1,6 @@
 //! A session: many turns over one harness, wherever they run.
 
+mod agent;
 mod builder;
 mod claim;
 mod controls;
@@ -33,20 +34,18 @@ use hame_store::{Head, now_millis};
 use serde_json::Value;
 
 pub use builder::SessionBuilder;
-pub use decision::Decision;
-pub use files::Diff;
 pub use listing::{SessionFilter, SessionInfo};
 pub use replay::{Difference, Replay};
-pub use rewind::{Rewind, SkippedFile};
+pub use rewind::Rewind;
 pub use run::Run;
 pub use store::Store;
 pub use stream::EventStream;
 
 use crate::executor::{Executor, ExecutorSetup, pending_calls};
 use crate::records::Records;
-use crate::tools::context::Deps;
+use crate::workspace::context::Deps;
 use crate::workspace::snapshots::Snapshots;
-use crate::{Agent, Error, ErrorKind, History, PendingCall, Result, Status, lock, real};
+use crate::{Agent, Decision, Diff, Error, ErrorKind, History, PendingCall, Result, SkippedFile, Status, lock, real};
 use claim::{Claim, CommitOptions};
 use controls::{Control, Controls};
 use host::{Change, Start};

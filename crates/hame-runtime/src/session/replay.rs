@@ -12,10 +12,11 @@ use serde_json::Value;
 use super::journal::latest_entries;
 use super::{Given, Session, Store};
 use crate::event::Events;
+use crate::executor::WorkContext;
 use crate::executor::gate;
 use crate::executor::{Executor, Toolbox, arguments_of};
 use crate::records::{Judgement, Records, Request};
-use crate::{Agent, Context, Error, Result, ToolCall};
+use crate::{Agent, Error, Result, ToolCall};
 
 /// What replaying a session found.
 #[derive(Clone, Debug, Default)]
@@ -98,7 +99,7 @@ impl Session {
 }
 
 struct Judge {
-    context: Context,
+    context: WorkContext,
     /// Without the tools of MCP servers and skills, which only a connection could tell.
     toolbox: Toolbox,
     /// Under the rules of now.
@@ -146,7 +147,8 @@ impl Judge {
             .find(subagent.as_deref(), &facts.tool)
             .map(|tool| tool.risk)
             .or(from_source.then_some(facts.risk));
-        let call = ToolCall { id: proposed.id, tool: proposed.tool, arguments, risk: risk.unwrap_or_default() };
+        let call =
+            ToolCall { id: proposed.id, tool: proposed.tool, arguments, risk: risk.unwrap_or_default(), alias: None };
         let context = self.context.clone().for_call(&call.id, None, Default::default());
         let now = match risk {
             Some(risk) => gate::verdict(&context, &Facts { risk, tainted_by, ..facts }, &call).await,

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::Store;
 use super::claim::{Claim, CommitOptions};
 use super::host::Change;
+use crate::SkippedFile;
 use crate::records::Records;
 use crate::workspace::snapshots::Span;
 use crate::{Error, ErrorKind, Result};
@@ -43,22 +44,6 @@ pub struct Rewind {
     pub unrecorded: bool,
     /// Whether this is the report of an earlier call that was killed before it could give it. Nothing more was done.
     pub repeated: bool,
-}
-
-/// A file or folder that was left out.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct SkippedFile {
-    /// Its path, from the workspace.
-    #[serde(serialize_with = "lossy_path")]
-    pub path: PathBuf,
-    /// Why, such as `hidden` or `too large`.
-    pub reason: String,
-}
-
-/// JSON has no room for a name that is not UTF-8.
-fn lossy_path<S: Serializer>(path: &std::path::Path, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&path.to_string_lossy())
 }
 
 fn lossy_paths<S: Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::Ok, S::Error> {

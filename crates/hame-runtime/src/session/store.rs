@@ -88,9 +88,7 @@ impl Store {
 
     /// Where the command line keeps its state: `HAME_HOME`, or else `hame` in the platform's data folder.
     pub fn default_folder() -> Result<PathBuf> {
-        let named = std::env::var_os("HAME_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-        let folder = named.or_else(|| Some(dirs::data_dir()?.join("hame"))).and_then(|it| std::path::absolute(it).ok());
-        folder.ok_or_else(|| Error::config("there is no home folder to keep hame's state in; set HAME_HOME"))
+        crate::workspace::folders::state_folder()
     }
 
     /// Its folder, if it is in one.

@@ -9,8 +9,7 @@ use hame_sandbox::{Grants, SandboxKind, SandboxSpec, check_network_entry, check_
 use super::{
     AgentSpec, CommandHook, CommandTool, HookEvent, KeyPath, McpSpec, Mistake, ModelSpec, Spec, schema, shape,
 };
-use crate::tools::schema::Schema;
-use crate::tools::tool::is_legal_name;
+use crate::schema::Schema;
 
 pub(crate) const NOT_A_NAME: &str = "what looks like its value; give the name of an environment variable that holds it";
 const UNENFORCEABLE: &str = "an unconfined sandbox cannot enforce this; remove it, or use a local one";
@@ -351,4 +350,9 @@ fn refuse_any(table: &KeyPath, keys: &[(&str, bool)], why: &str) -> Checked {
         Some((key, _)) => Err(table.key(key).mistake(why)),
         None => Ok(()),
     }
+}
+
+/// Whether every provider takes this name: 1 to 64 letters, digits, `_` or `-`.
+fn is_legal_name(name: &str) -> bool {
+    (1..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }

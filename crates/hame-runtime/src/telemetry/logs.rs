@@ -18,7 +18,8 @@ pub fn log_to_stderr(each_turn: bool) -> Result<()> {
     let levels = parse(asked.as_deref().unwrap_or(if each_turn { "info" } else { QUIET }))?;
     // Other crates log whole requests and results.
     let only_hame = filter_fn(|event| event.target().starts_with("hame"));
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(false).log_internal_errors(false);
     let subscriber = tracing_subscriber::registry().with(lines).with(only_hame).with(levels);
     let _ = tracing::subscriber::set_global_default(subscriber);
     Ok(())

@@ -13,7 +13,7 @@ pub(crate) const NAME: &str = "read_output";
 /// Room for the line that says where the next page starts.
 const FOOTER: usize = 100;
 
-pub(super) fn tool() -> Tool {
+pub(crate) fn tool() -> Tool {
     let parameters = json!({
         "type": "object",
         "properties": {

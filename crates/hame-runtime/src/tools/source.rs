@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 
-use crate::tools::tool::Demands;
+use crate::workspace::program::Demands;
 use crate::{Context, Result, Tool};
 
 /// One value serves all of an agent's sessions. What belongs to one session lives in its tools' closures.

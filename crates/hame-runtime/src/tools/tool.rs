@@ -1,18 +1,18 @@
 //! A tool: what the model is told of it, how risky it is, and the function behind it.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use hame_core::Risk;
-use hame_core::message::ToolSpec;
+use hame_core::message::{Call, ToolSpec};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::tools::schema::{self, Schema};
+use crate::schema::{self, Schema};
+use crate::workspace::program::Demands;
 use crate::{Context, IntoOutput, Output};
 
 /// The name of the tool that runs shell lines.
@@ -65,21 +65,6 @@ pub(crate) struct ToolTraits {
     pub demands: Demands,
     /// Its keys, if it is a command.
     pub command: Option<Arc<crate::spec::CommandTool>>,
-}
-
-/// What a tool or hook that runs a command demands of the harness.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Demands {
-    /// It cannot run without a sandbox.
-    pub sandbox: bool,
-    /// A command that has more rights than the shell. The files that it names stay read-only in the sandbox.
-    pub privileged: Vec<String>,
-    /// Where the relative paths of that command start, if not in the workspace.
-    pub folder: Option<PathBuf>,
-    /// The names of its secrets' variables.
-    pub secrets: Vec<String>,
-    /// The same for those that need not be set.
-    pub optional_secrets: Vec<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -185,11 +170,6 @@ impl Tool {
     }
 }
 
-/// Whether every provider takes this name: 1 to 64 letters, digits, `_` or `-`.
-pub(crate) fn is_legal_name(name: &str) -> bool {
-    (1..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
-}
-
 /// `#[hame::tool]` makes a function of this shape.
 impl<F: FnOnce() -> Self> From<F> for Tool {
     fn from(make: F) -> Self {
@@ -215,4 +195,14 @@ pub struct ToolCall {
     pub arguments: Value,
     /// The tool's risk.
     pub risk: Risk,
+    /// The tool's name before it was mapped to a legal one.
+    pub(crate) alias: Option<String>,
+}
+
+/// A call's arguments as JSON, or as the string that the model wrote if that is none.
+pub(crate) fn arguments_of(call: &Call) -> Value {
+    match call.arguments.trim() {
+        "" => Value::Object(Default::default()),
+        written => serde_json::from_str(written).unwrap_or_else(|_| written.into()),
+    }
 }

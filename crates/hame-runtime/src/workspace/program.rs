@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use hame_core::size;
 use hame_sandbox::{Command, Ending, Grants, HostPrompt, Stream};
 
-use crate::tools::tool::Demands;
 use crate::workspace::terminal::render;
 use crate::{Context, Output};
 
@@ -15,6 +14,21 @@ use crate::{Context, Output};
 const TAIL: usize = 1 << 20;
 /// A timer that fires this late shows that hame itself was suspended.
 const LATE: Duration = Duration::from_millis(250);
+
+/// What a tool or hook that runs a command demands of the harness.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Demands {
+    /// It cannot run without a sandbox.
+    pub sandbox: bool,
+    /// A command that has more rights than the shell. The files that it names stay read-only in the sandbox.
+    pub privileged: Vec<String>,
+    /// Where the relative paths of that command start, if not in the workspace.
+    pub folder: Option<PathBuf>,
+    /// The names of its secrets' variables.
+    pub secrets: Vec<String>,
+    /// The same for those that need not be set.
+    pub optional_secrets: Vec<String>,
+}
 
 /// A command, and where it runs.
 #[derive(Clone, Debug)]

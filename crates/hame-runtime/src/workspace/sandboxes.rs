@@ -7,10 +7,12 @@ use std::time::Duration;
 use hame_sandbox::{Command, Grants, HostPrompt, Needs, Workspace};
 use tokio::sync::{Mutex, OnceCell};
 
-use crate::tools::tool::Demands;
+use crate::workspace::folders::own_config_folder;
+use crate::workspace::folders::state_folder;
 use crate::workspace::program::Capture;
+use crate::workspace::program::Demands;
 use crate::workspace::terminal::render;
-use crate::{Context, Error, Result, Store, text};
+use crate::{Context, Error, Result, text};
 
 const SETUP_TIME: Duration = Duration::from_secs(900);
 const SETUP_OUTPUT_SHOWN: usize = 8_000;
@@ -65,36 +67,28 @@ impl Sandboxes {
 
 async fn start(context: &Context, grants: Option<Grants>) -> Result<Arc<dyn Workspace>> {
     let (scope, agent) = (&context.scope, &context.scope.agent);
-    let sandbox = agent.harness.sandbox.as_ref().ok_or_else(|| Error::config("the harness has no sandbox"))?;
+    let sandbox = agent.sandbox_kind.as_ref().ok_or_else(|| Error::config("the harness has no sandbox"))?;
     let mut needs = Needs::default();
-    for source in &agent.sources {
-        needs.readable.extend(source.readable(context).await?);
-    }
+    needs.readable = (agent.readable)(context.clone()).await?;
     let is_main = grants.is_none();
     (needs.session, needs.folder, needs.grants) = (scope.session.clone(), scope.folder.clone(), grants);
     needs.host_prompt = context.deps::<HostPrompt>().filter(|_| is_main).as_deref().cloned();
     needs.hidden = scope.state_folders().collect();
-    if !agent.harness.has_throwaway_workspace {
-        needs.caches = Store::default_folder().ok().map(|home| home.join("caches"));
+    if !agent.has_throwaway_workspace {
+        needs.caches = state_folder().ok().map(|home| home.join("caches"));
     }
-    needs.protected = agent.harness.protected.iter().filter_map(|path| std::path::absolute(path).ok()).collect();
+    needs.protected = agent.protected.iter().filter_map(|path| std::path::absolute(path).ok()).collect();
     needs.protected.extend(agent.demands.iter().flat_map(|demands| named_files(demands, scope.folder())));
     needs.protected.extend(scope.in_copy(&needs.protected));
     // hame trusts the file there, so no sandbox may write it or make it.
     needs.protected.extend(own_config_folder().map(|folder| folder.join("hame.toml")));
-    needs.read_only = agent.harness.is_read_only;
+    needs.read_only = agent.is_read_only;
     needs.hidden.extend(agent.sandbox.iter().flat_map(|sandbox| scope.in_copy(&sandbox.hidden)));
 
     let started = sandbox.start(&needs).await;
     let workspace = started.map_err(|error| Error::failed(format!("the sandbox could not start: {error}")))?;
     workspace.notices().iter().filter(|_| is_main).for_each(|notice| context.notice(notice));
     Ok(workspace.into())
-}
-
-/// The folder of the user's own `hame.toml`.
-pub(crate) fn own_config_folder() -> Option<PathBuf> {
-    let named = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    Some(named.or_else(|| Some(dirs::home_dir()?.join(".config")))?.join("hame"))
 }
 
 /// The files that a privileged command names, also inside a shell line such as `sh -c './push.sh main'`.
@@ -111,7 +105,7 @@ fn named_files(demands: &Demands, workspace: Option<&Path>) -> Vec<PathBuf> {
 }
 
 /// Of the `setup` line and its folder, if there is one whose work outlasts the sandbox.
-pub(crate) fn setup_digest(scope: &crate::executor::Scope) -> Option<u64> {
+pub(crate) fn setup_digest(scope: &super::scope::SessionScope) -> Option<u64> {
     let line = scope.agent.sandbox.as_ref().filter(|traits| traits.setup_lasts)?.setup.as_deref()?;
     Some(crate::digest(&[line, &scope.folder()?.to_string_lossy()]))
 }

@@ -9,6 +9,7 @@ mod file_changes;
 mod formats;
 mod function_tools;
 mod hooks;
+mod layers;
 mod mcp;
 mod model_work;
 mod models;

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use hame_runtime::config::Document;
+use hame::config::Document;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::Path;
 
-use hame_runtime::config::{self, Config, Document, FILE_NAME};
+use hame::config::{self, Config, Document, FILE_NAME};
 
 use crate::exit::{self, Exit, Failure};
 use crate::setup::current_folder;
@@ -27,7 +27,7 @@ pub fn run(args: Args) -> Exit {
     }
     let above = config::find_file(&current_folder()?).ok().flatten();
     // A model named here would replace the one in the user's own file.
-    let usual = || hame_models::default_model().filter(|_| !config::has_own_file());
+    let usual = || hame::model::default_model().filter(|_| !config::has_own_file());
     let model = match args.model.or_else(usual) {
         Some(model) => format!("model = {}", mcp_json::quoted(&model)),
         None => "# model = \"mistral/mistral-large-4\"".into(),

@@ -6,8 +6,9 @@ use std::path::{Component, Path, PathBuf};
 
 use hame_core::size;
 
+use crate::executor::WorkContext;
 use crate::text::decode::decode;
-use crate::{Context, Result, real};
+use crate::{Result, real};
 
 const NAME: &str = "AGENTS.md";
 const LONGEST: usize = 256 << 10;
@@ -16,7 +17,7 @@ const INSTALLED: [&str; 4] = [".git", "node_modules", "site-packages", "vendor"]
 const DEEPEST_FOLDER: usize = 32;
 
 /// The text of each that applies from the start, outermost first.
-pub(super) async fn at_the_start(context: &Context) -> Result<Vec<String>> {
+pub(super) async fn at_the_start(context: &WorkContext) -> Result<Vec<String>> {
     let mut texts = above(context);
     let start = context.scope.agent.harness.start_folder.as_deref().unwrap_or(Path::new(""));
     for folder in folders_down_to(start) {
@@ -26,7 +27,7 @@ pub(super) async fn at_the_start(context: &Context) -> Result<Vec<String>> {
 }
 
 /// The file in this folder of the workspace. It is read through the sandbox, so a link to a file outside leads nowhere.
-pub(super) async fn inside(context: &Context, folder: &Path) -> Result<Option<String>> {
+pub(super) async fn inside(context: &WorkContext, folder: &Path) -> Result<Option<String>> {
     let path = folder.join(NAME);
     if context.scope.folder().is_some_and(|root| root.join(&path).symlink_metadata().is_err()) {
         return Ok(None);
@@ -52,7 +53,7 @@ pub(super) async fn inside(context: &Context, folder: &Path) -> Result<Option<St
 
 /// The files between the repository's root and the workspace. A workspace that was named is never widened, so there
 /// the person is only told of them.
-fn above(context: &Context) -> Vec<String> {
+fn above(context: &WorkContext) -> Vec<String> {
     let agent = &context.scope.agent;
     let Some(workspace) = agent.sandbox.as_ref().and_then(|sandbox| sandbox.folder.as_deref()).map(real) else {
         return Vec::new();
@@ -87,7 +88,7 @@ fn read_on_host(file: &Path, repository: &Path) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-fn text_of(context: &Context, path: &Path, mut bytes: Vec<u8>) -> String {
+fn text_of(context: &WorkContext, path: &Path, mut bytes: Vec<u8>) -> String {
     if bytes.len() > LONGEST {
         context.notice(format!("only the first {} of {} are used", size::describe(LONGEST), path.display()));
         bytes.truncate(LONGEST);

@@ -8,8 +8,9 @@ use hame_sandbox::{Access, Entry, EntryKind, SandboxKind};
 
 use super::Briefing;
 use super::setting::{self, quoted};
+use crate::executor::WorkContext;
 use crate::text::clip;
-use crate::{Context, Result, real};
+use crate::{Result, real};
 
 /// How much room the names of the top-level files get, and how many are looked at.
 const LISTING_BYTES: usize = 600;
@@ -18,7 +19,7 @@ const MOST_ENTRIES: usize = 10_000;
 const HOW_TO_WORK: &str =
     "Read before you edit, make independent calls in one reply, and check your work before you answer.";
 
-pub(super) async fn fill_in(context: &Context, briefing: &mut Briefing) -> Result<()> {
+pub(super) async fn fill_in(context: &WorkContext, briefing: &mut Briefing) -> Result<()> {
     let agent = &context.scope.agent;
     let Some(traits) = agent.sandbox.as_ref().filter(|traits| traits.access != Access::None) else { return Ok(()) };
     let root = setting::root(context).await?;
@@ -41,7 +42,7 @@ pub(super) async fn fill_in(context: &Context, briefing: &mut Briefing) -> Resul
     Ok(())
 }
 
-fn shell_facts(context: &Context) -> Vec<String> {
+fn shell_facts(context: &WorkContext) -> Vec<String> {
     let (agent, mut lines) = (&context.scope.agent, Vec::new());
     if let Some(spec) = agent.harness.sandbox.as_ref().and_then(|sandbox| sandbox.spec()) {
         let (system, machine) = (std::env::consts::OS, std::env::consts::ARCH);
@@ -74,7 +75,7 @@ fn list(folder: &Path) -> Vec<Entry> {
 }
 
 /// The names that `list_files` may show, with dotfiles last.
-fn listing(context: &Context, root: &Path, entries: Vec<Entry>) -> String {
+fn listing(context: &WorkContext, root: &Path, entries: Vec<Entry>) -> String {
     let mut names = Vec::new();
     for entry in entries.into_iter().filter(|entry| entry.name != ".git") {
         let name = entry.name.to_string_lossy();

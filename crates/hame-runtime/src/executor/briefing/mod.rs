@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use news::Told;
 
+use crate::Result;
+use crate::executor::WorkContext;
 use crate::records::Records;
 use crate::spec::AgentSpec;
-use crate::{Context, Result};
 
 /// It is made once, when a session begins, so that every request starts with the same text.
 #[derive(Default, Serialize, Deserialize)]
@@ -29,7 +30,7 @@ pub(super) struct Briefing {
 }
 
 impl Briefing {
-    pub async fn gather(context: &Context) -> Result<Self> {
+    pub async fn gather(context: &WorkContext) -> Result<Self> {
         let (agent, mut briefing) = (&context.scope.agent, Self::default());
         if agent.sandbox.is_none() {
             return Ok(briefing);

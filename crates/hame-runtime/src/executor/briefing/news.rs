@@ -10,10 +10,11 @@ use hame_core::message::{CallStatus, Message};
 use hame_core::rules::Subject;
 
 use super::{Briefing, agents_md, setting};
+use crate::Result;
 use crate::executor::Executor;
+use crate::executor::WorkContext;
 use crate::executor::conversation::{Conversation, Item};
 use crate::records::{Author, Entry};
-use crate::{Context, Result};
 
 /// How much of a shell line is searched for the names of folders.
 const MOST_WORDS: usize = 64;
@@ -32,7 +33,7 @@ pub(in crate::executor) struct Told {
 impl Executor {
     pub(in crate::executor) async fn tell_news(
         &self,
-        context: &Context,
+        context: &WorkContext,
         thread: &ThreadView,
         conversation: &mut Conversation,
     ) -> Result<()> {
@@ -77,7 +78,7 @@ impl Executor {
     }
 
     /// A worker has the files in a folder of its own, and a person may name another workspace or allow a host.
-    async fn new_setting(&self, context: &Context, thread: &ThreadView, items: &[Item]) -> Result<Option<Entry>> {
+    async fn new_setting(&self, context: &WorkContext, thread: &ThreadView, items: &[Item]) -> Result<Option<Entry>> {
         let briefed = Briefing::load(self.records(), thread.briefing).await?.setting;
         if briefed.is_empty() || !self.scope.agent.briefing {
             return Ok(None);
@@ -101,7 +102,7 @@ fn subject(entry: &Entry) -> Option<&Subject> {
 }
 
 /// The folders that the latest calls worked in for the first time since the last prompt, outermost first.
-fn new_folders(context: &Context, conversation: &mut Conversation) -> BTreeSet<PathBuf> {
+fn new_folders(context: &WorkContext, conversation: &mut Conversation) -> BTreeSet<PathBuf> {
     let (told, mut folders) = (&mut conversation.told, BTreeSet::new());
     for (_, entry) in &conversation.items[told.items..] {
         let paths: Vec<&str> = match subject(entry) {

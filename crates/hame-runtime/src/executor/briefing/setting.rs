@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use hame_sandbox::{Access, SandboxKind};
 
-use crate::{Context, Result, real};
+use crate::executor::WorkContext;
+use crate::{Result, real};
 
 const MOST_HOSTS: usize = 20;
 
 /// Those facts as they are now, in words.
-pub(super) async fn describe(context: &Context) -> Result<String> {
+pub(super) async fn describe(context: &WorkContext) -> Result<String> {
     let (agent, root) = (&context.scope.agent, root(context).await?);
     let mut text = format!("You work in the folder {}. Give paths relative to it.", quoted(&root.to_string_lossy()));
     if agent.harness.is_read_only {
@@ -29,7 +30,7 @@ pub(super) async fn describe(context: &Context) -> Result<String> {
 }
 
 /// The workspace's root, as commands see it.
-pub(super) async fn root(context: &Context) -> Result<PathBuf> {
+pub(super) async fn root(context: &WorkContext) -> Result<PathBuf> {
     let is_built_in = context.scope.agent.harness.sandbox.as_ref().is_some_and(|sandbox| sandbox.spec().is_some());
     match context.scope.folder() {
         Some(folder) if is_built_in => Ok(real(folder)),

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use crate::executor::WorkContext;
 use crate::records::{Basis, Request};
 use crate::tools::tool::SubjectArgument;
-use crate::{Context, Result, Tool};
+use crate::{Result, Tool};
 
 const NAMES_LISTED: usize = 10;
 
@@ -19,10 +20,10 @@ pub(super) struct Question {
 }
 
 impl Question {
-    pub async fn new(context: &Context, tool: &Tool, arguments: &Value) -> Result<Self> {
+    pub async fn new(context: &WorkContext, tool: &Tool, arguments: &Value) -> Result<Self> {
         let mut preview = None;
         if let Some(make) = &tool.traits.preview {
-            let made = tokio::time::timeout(context.timeout(), make(context.clone(), arguments.clone())).await;
+            let made = tokio::time::timeout(context.timeout(), make(context.public.clone(), arguments.clone())).await;
             preview = made.ok().flatten().map(|preview| context.redact(&preview));
         }
         let runs_command = tool.traits.runs_command
@@ -32,7 +33,7 @@ impl Question {
     }
 
     /// What has changed since the person was `shown` the call, in words, if they must be asked again.
-    pub async fn news_since(&mut self, context: &Context, shown: &Request) -> Result<Option<String>> {
+    pub async fn news_since(&mut self, context: &WorkContext, shown: &Request) -> Result<Option<String>> {
         let earlier = &shown.basis;
         let shown_diff = earlier.diff.or(shown.pending.preview.as_deref().map(digest_of_diff));
         if shown_diff != self.basis.diff {

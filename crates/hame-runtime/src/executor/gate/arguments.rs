@@ -5,18 +5,19 @@ use hame_core::size;
 use serde_json::{Value, json};
 
 use super::Stopped;
-use crate::hooks::Hooks;
+use crate::executor::WorkContext;
+use crate::executor::hooks::Hooks;
 use crate::records::Request;
 use crate::text::redact::MARK;
 use crate::tools::tool::{SHELL, SubjectArgument};
-use crate::{Context, Tool, ToolCall};
+use crate::{Tool, ToolCall};
 
 /// Arguments are stored inside other records, and the JSON reader refuses what nests 128 deep.
 const DEEPEST: usize = 100;
 
 /// The call with the arguments that will be judged: those that were shown, or else the model's after the hooks.
 pub(super) async fn final_call(
-    context: &Context,
+    context: &WorkContext,
     tool: &Tool,
     proposed: &Call,
     shown: Option<&Request>,
@@ -25,7 +26,13 @@ pub(super) async fn final_call(
         |why| Stopped::Blocked(format!("its arguments cannot be checked, since its schema is invalid: {why}"));
     let schema = tool.schema().map_err(unusable)?;
     let arguments = shown.map_or_else(|| parse(&proposed.arguments), |shown| Ok(shown.pending.arguments.clone()))?;
-    let mut call = ToolCall { id: proposed.id.clone(), tool: proposed.tool.clone(), arguments, risk: tool.risk };
+    let mut call = ToolCall {
+        id: proposed.id.clone(),
+        tool: proposed.tool.clone(),
+        arguments,
+        risk: tool.risk,
+        alias: tool.traits.alias.clone(),
+    };
     if shown.is_none() {
         // Hooks must see what will run: a guard on `force == true` would miss "true".
         schema.convert(&mut call.arguments);
@@ -51,7 +58,7 @@ pub(super) async fn final_call(
     }
 }
 
-async fn pass_hooks(context: &Context, tool: &Tool, call: &mut ToolCall) -> Result<(), String> {
+async fn pass_hooks(context: &WorkContext, tool: &Tool, call: &mut ToolCall) -> Result<(), String> {
     Hooks(context).pre_tool_call(call).await?;
     if let Some(input) = input_of(tool.traits.subject, call) {
         let mut line = as_shell_call(call, input);
@@ -68,7 +75,13 @@ pub(super) fn input_of(subject: SubjectArgument, call: &ToolCall) -> Option<&str
 
 /// A call of `job`, as hooks and policies on `bash` see it.
 pub(super) fn as_shell_call(call: &ToolCall, line: &str) -> ToolCall {
-    ToolCall { id: call.id.clone(), tool: SHELL.into(), arguments: json!({ "command": line }), risk: call.risk }
+    ToolCall {
+        id: call.id.clone(),
+        tool: SHELL.into(),
+        arguments: json!({ "command": line }),
+        risk: call.risk,
+        alias: None,
+    }
 }
 
 fn parse(arguments: &str) -> Result<Value, Stopped> {

@@ -8,13 +8,14 @@ use serde_json::{Value, json};
 
 use super::Stopped;
 use super::arguments::{as_shell_call, input_of};
-use crate::hooks::guarded;
+use crate::executor::WorkContext;
+use crate::executor::hooks::guarded;
 use crate::records::Judgement;
 use crate::tools::tool::{SHELL, SubjectArgument};
-use crate::{Context, Result, Tool, ToolCall};
+use crate::{Result, Tool, ToolCall};
 
 pub(super) async fn judge(
-    context: &Context,
+    context: &WorkContext,
     tool: &Tool,
     call: &ToolCall,
     tainted_by: Option<String>,
@@ -52,7 +53,7 @@ pub(super) async fn judge(
 }
 
 /// The strictest of what the rules and the policies say. A job's input must pass as a shell line, and as a call of `job`.
-pub(crate) async fn verdict(context: &Context, facts: &Facts, call: &ToolCall) -> Verdict {
+pub(crate) async fn verdict(context: &WorkContext, facts: &Facts, call: &ToolCall) -> Verdict {
     match &facts.subject {
         Subject::Command(line) if facts.tool != call.tool => {
             let own = Facts { tool: call.tool.clone(), subject: Subject::Harmless, ..facts.clone() };
@@ -63,7 +64,7 @@ pub(crate) async fn verdict(context: &Context, facts: &Facts, call: &ToolCall) -
     }
 }
 
-async fn verdict_on(context: &Context, facts: &Facts, call: &ToolCall) -> Verdict {
+async fn verdict_on(context: &WorkContext, facts: &Facts, call: &ToolCall) -> Verdict {
     let agent = &context.scope.agent;
     let mut verdict = agent.rules.judge(facts);
     if let Some(client) = &context.scope.client_rules {
@@ -73,7 +74,8 @@ async fn verdict_on(context: &Context, facts: &Facts, call: &ToolCall) -> Verdic
         if matches!(verdict, Verdict::Deny(_)) {
             break;
         }
-        let judged = guarded(agent.limits.call_time(), async { Ok(policy(context.clone(), call.clone()).await) }).await;
+        let judged =
+            guarded(agent.limits.call_time(), async { Ok(policy(context.public.clone(), call.clone()).await) }).await;
         verdict =
             verdict.strictest(judged.unwrap_or_else(|fault| Verdict::deny(format!("the policy failed: {fault}"))));
     }
@@ -81,7 +83,7 @@ async fn verdict_on(context: &Context, facts: &Facts, call: &ToolCall) -> Verdic
 }
 
 /// What could be approved in place of the one call. Only rules can be answered so: a policy may ask for any reason.
-pub(super) fn patterns(context: &Context, facts: &Facts) -> Vec<CallPattern> {
+pub(super) fn patterns(context: &WorkContext, facts: &Facts) -> Vec<CallPattern> {
     let mut all = Vec::new();
     if !context.scope.agent.harness.policies.is_empty() {
         return all;

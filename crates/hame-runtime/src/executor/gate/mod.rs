@@ -18,12 +18,12 @@ use hame_core::{Ref, Verdict, nearest};
 use serde_json::Value;
 
 pub(crate) use judge::verdict;
-pub use run::Next;
 
+use crate::executor::WorkContext;
 use crate::executor::{Toolbox, arguments_of};
 use crate::records::{CallRecord, Entry, Judgement, Request, now_millis};
 use crate::tools::tool::Action;
-use crate::{Context, Output, PendingCall, Result, Tool, ToolCall, text};
+use crate::{Output, PendingCall, Result, Tool, ToolCall, text};
 use approval::Question;
 use arguments::final_call;
 use result::Passage;
@@ -46,12 +46,12 @@ struct Allowed {
 }
 
 /// Takes one call through the gate. An error that is not the store's means that the tool has not started.
-pub(crate) async fn pass(context: Context, work: CallWork) -> Result<Outcome> {
+pub(crate) async fn pass(context: WorkContext, work: CallWork) -> Result<Outcome> {
     pass_for(context, work, None).await
 }
 
 /// The same, for the model or else for a command's `script`, which can ask nobody.
-async fn pass_for(context: Context, work: CallWork, script: Option<&Script>) -> Result<Outcome> {
+async fn pass_for(context: WorkContext, work: CallWork, script: Option<&Script>) -> Result<Outcome> {
     let scope = Arc::clone(&context.scope);
     let proposed = scope.records.call(work.call).await?;
     let toolbox = scope.toolbox(&context).await?;
@@ -69,7 +69,8 @@ async fn pass_for(context: Context, work: CallWork, script: Option<&Script>) -> 
         return Ok(Outcome::Riskier(tool.risk));
     }
     let mut context = context.for_call(&proposed.id, tool.timeout, work.thread.transcript.clone());
-    let own_script = (tool.runs_shell() && scope.agent.offers_hame_call()).then(|| Arc::new(Script::new(&work)));
+    let own_script =
+        (tool.runs_shell() && scope.agent.offers_hame_call()).then(|| Arc::new(Script::new(&scope, &work)));
     if let Some(own_script) = own_script.clone() {
         context = context.with_script_gate(own_script);
     }
@@ -153,7 +154,7 @@ fn known_tool<'a>(toolbox: &'a Toolbox, subagent: Option<&str>, call: &Call) -> 
 }
 
 fn park(
-    context: &Context,
+    context: &WorkContext,
     tool: &Tool,
     arguments: Value,
     judgement: Judgement,
@@ -182,7 +183,7 @@ fn park(
     Outcome::NeedsApproval { request, digest }
 }
 
-fn delegate(context: &Context, call: &ToolCall, passage: Passage, parent: ThreadView) -> Outcome {
+fn delegate(context: &WorkContext, call: &ToolCall, passage: Passage, parent: ThreadView) -> Outcome {
     let task = context.redact(call.arguments["task"].as_str().unwrap_or_default());
     let record = CallRecord { thread: Some(parent.transcript), ..passage.record };
     let task =
@@ -200,7 +201,7 @@ pub(crate) struct Concluding {
 }
 
 /// Takes a subagent's answer through the rest of the gate, as the result of the call that started it.
-pub(crate) async fn conclude(context: Context, parent: ThreadView, concluding: Concluding) -> Result<Outcome> {
+pub(crate) async fn conclude(context: WorkContext, parent: ThreadView, concluding: Concluding) -> Result<Outcome> {
     let scope = Arc::clone(&context.scope);
     let proposed = scope.records.call(concluding.call).await?;
     let mut passage = Passage::new(&proposed);
@@ -213,7 +214,7 @@ pub(crate) async fn conclude(context: Context, parent: ThreadView, concluding: C
     let arguments = passage.record.arguments.clone().unwrap_or_else(|| arguments_of(&proposed));
     let risk = passage.record.judgement.as_ref().map(|judgement| judgement.facts.risk).unwrap_or_default();
     let context = context.for_call(&proposed.id, None, parent.transcript);
-    let call = ToolCall { id: proposed.id, tool: proposed.tool, arguments, risk };
+    let call = ToolCall { id: proposed.id, tool: proposed.tool, arguments, risk, alias: None };
     let answer = Output::text(scope.records.message_text(concluding.answer).await?);
     Ok(passage.finish(&context, None, &call, Ok(answer)).await)
 }

@@ -9,11 +9,12 @@ use hame_core::size;
 
 use super::Stopped;
 use super::arguments::as_shell_call;
+use crate::executor::WorkContext;
 use crate::executor::arguments_of;
-use crate::hooks::Hooks;
+use crate::executor::hooks::Hooks;
 use crate::records::{CallRecord, Entry};
 use crate::tools::read_output;
-use crate::{Context, Edit, Output, ToolCall, text};
+use crate::{Edit, Output, ToolCall, text};
 
 const MOST_IMAGES: usize = 8;
 /// A pinned result, such as a skill's body, is cut only above this size.
@@ -49,7 +50,7 @@ impl Passage {
     }
 
     /// The result of a call that did not run.
-    pub fn stopped(mut self, context: &Context, stopped: Stopped) -> Outcome {
+    pub fn stopped(mut self, context: &WorkContext, stopped: Stopped) -> Outcome {
         self.record.invalid = matches!(stopped, Stopped::Invalid(_));
         let (status, reason) = match stopped {
             Stopped::Blocked(reason) => (CallStatus::Blocked, reason),
@@ -61,7 +62,7 @@ impl Passage {
     /// The result of a call that was allowed.
     pub async fn finish(
         self,
-        context: &Context,
+        context: &WorkContext,
         alias: Option<&str>,
         call: &ToolCall,
         ran: Result<Output, String>,
@@ -103,7 +104,13 @@ impl Passage {
         self.store(context, status, output, untrusted)
     }
 
-    fn store(mut self, context: &Context, status: CallStatus, output: Output, untrusted: Option<String>) -> Outcome {
+    fn store(
+        mut self,
+        context: &WorkContext,
+        status: CallStatus,
+        output: Output,
+        untrusted: Option<String>,
+    ) -> Outcome {
         let records = &context.scope.records;
         let Output { text: mut whole, mut images, unlocks, pinned, seen, exit_code, edit, is_waiting, plan, .. } =
             output;

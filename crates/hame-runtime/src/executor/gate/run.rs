@@ -11,19 +11,20 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Allowed;
-use crate::hooks::{guarded, guarded_verbatim};
+use crate::executor::WorkContext;
+use crate::executor::hooks::{guarded, guarded_verbatim};
+use crate::hooks::Next;
 use crate::tools::tool::Action;
-use crate::{Context, Output, lock, text};
+use crate::{Output, lock, text};
 
-/// The rest of a call, for [`Hook::around_tool_call`](crate::Hook::around_tool_call).
-#[derive(Clone)]
-pub struct Next {
+/// The hooks of a call from this depth inwards, and then its tool.
+struct Rest {
     chain: Arc<Chain>,
     depth: usize,
 }
 
 struct Chain {
-    context: Context,
+    context: WorkContext,
     allowed: Allowed,
     state: Mutex<ChainState>,
     closing: Notify,
@@ -40,14 +41,14 @@ struct ChainState {
     fault: Option<String>,
 }
 
-impl Next {
-    /// Runs the inner hooks and the tool, with the arguments that were judged. Only a `read` tool can be run again.
-    pub fn run(&self) -> BoxFuture<'static, Output> {
+impl Rest {
+    fn run(&self) -> BoxFuture<'static, Output> {
         let (chain, depth) = (Arc::clone(&self.chain), self.depth);
         Box::pin(async move {
             let (context, call) = (&chain.context, &chain.allowed.call);
             let Some(hook) = context.scope.agent.harness.hooks.get(depth) else { return chain.run_tool().await };
-            let next = Self { chain: Arc::clone(&chain), depth: depth + 1 };
+            let rest = Self { chain: Arc::clone(&chain), depth: depth + 1 };
+            let next = Next(Arc::new(move || rest.run()));
             guarded(Duration::MAX, hook.around_tool_call(context, call, next))
                 .await
                 .unwrap_or_else(|fault| Output::error(lock(&chain.state).fault.get_or_insert(fault).as_str()))
@@ -71,7 +72,7 @@ impl Chain {
         self.context.scope.must_finish.fetch_or(tool.must_finish(), Ordering::Relaxed);
         let _running = Running(self, Instant::now());
         let time = if tool.traits.times_itself { Duration::MAX } else { self.context.timeout() };
-        let running = async { handler(self.context.clone(), call.arguments.clone()).await };
+        let running = async { handler(self.context.public.clone(), call.arguments.clone()).await };
         tokio::select! {
             biased;
             ran = guarded_verbatim(time, running) => ran.unwrap_or_else(|fault| {
@@ -126,7 +127,7 @@ impl Drop for Closing<'_> {
 }
 
 /// The call's output, or the reason why a failed hook blocks it.
-pub(super) async fn run(context: &Context, allowed: Allowed) -> Result<Output, String> {
+pub(super) async fn run(context: &WorkContext, allowed: Allowed) -> Result<Output, String> {
     let chain = Arc::new(Chain { context: context.clone(), allowed, state: Mutex::default(), closing: Notify::new() });
     if context.scope.agent.harness.hooks.is_empty() {
         return Ok(chain.run_tool().await);
@@ -134,7 +135,7 @@ pub(super) async fn run(context: &Context, allowed: Allowed) -> Result<Output, S
     let _closing = Closing(&chain);
     let mut timing_out = pin!(chain.hooks_time_out());
     let ended = tokio::select! {
-        output = Next { chain: Arc::clone(&chain), depth: 0 }.run() => Ok(output),
+        output = Rest { chain: Arc::clone(&chain), depth: 0 }.run() => Ok(output),
         time = &mut timing_out => Err(format!("timed out after {} seconds", time.as_secs_f64())),
     };
     let mut state = lock(&chain.state);

@@ -1,6 +1,6 @@
 //! The calls that a command makes with `hame-call`. They take the same path as the model's, and meet more refusals.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, Weak};
 
 use async_trait::async_trait;
 use hame_core::machine::{CallRef, CallWork, Outcome, Piece, ThreadView, Transcript};
@@ -10,12 +10,15 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use super::Stopped;
+use crate::Context;
+use crate::executor::Scope;
 use crate::executor::Toolbox;
+use crate::executor::WorkContext;
 use crate::executor::conversation::unlocked_tools;
 use crate::records::{Author, Entry};
 use crate::tools::tool::{Action, SubjectArgument};
 use crate::workspace::shell::ScriptGate;
-use crate::{Context, Result, Tool, ToolCall, lock, text};
+use crate::{Result, Tool, ToolCall, lock, text};
 
 const HOLDS_SECRET: &str = "the arguments hold a secret";
 const MOST_CALLS: usize = 10_000;
@@ -24,6 +27,8 @@ const MOST_BYTES: usize = 256 << 20;
 
 /// The calls of one command.
 pub(super) struct Script {
+    /// Weak, since a job that the scope owns may keep this.
+    scope: Weak<Scope>,
     thread: ThreadView,
     tainted_by: Option<String>,
     unlocked: OnceCell<Vec<String>>,
@@ -39,9 +44,9 @@ struct Made {
 }
 
 impl Script {
-    pub fn new(work: &CallWork) -> Self {
+    pub fn new(scope: &Arc<Scope>, work: &CallWork) -> Self {
         let (thread, tainted_by) = (work.thread.clone(), work.tainted_by.clone());
-        Self { thread, tainted_by, unlocked: OnceCell::new(), made: Mutex::default() }
+        Self { scope: Arc::downgrade(scope), thread, tainted_by, unlocked: OnceCell::new(), made: Mutex::default() }
     }
 
     /// The record of its calls, if it made any.
@@ -51,7 +56,7 @@ impl Script {
     }
 
     /// Why no script may call this tool, if none may.
-    pub async fn refusal(&self, context: &Context, toolbox: &Toolbox, tool: &Tool) -> Result<Option<Stopped>> {
+    pub async fn refusal(&self, context: &WorkContext, toolbox: &Toolbox, tool: &Tool) -> Result<Option<Stopped>> {
         let (name, traits) = (tool.name(), &tool.traits);
         let why = if tool.risk != Risk::Read
             || matches!(tool.action, Action::Delegate)
@@ -70,7 +75,7 @@ impl Script {
         Ok(Some(refused(&format!("{name} {why}"))))
     }
 
-    async fn is_offered(&self, context: &Context, toolbox: &Toolbox, name: &str) -> Result<bool> {
+    async fn is_offered(&self, context: &WorkContext, toolbox: &Toolbox, name: &str) -> Result<bool> {
         let reading = || unlocked_tools(&context.scope.records, &self.thread.transcript);
         let unlocked = self.unlocked.get_or_try_init(reading).await?;
         Ok(toolbox.offered(context.subagent(), unlocked).iter().any(|spec| spec.name == name))
@@ -90,7 +95,7 @@ impl Script {
         Ok(made.calls)
     }
 
-    async fn pass(&self, context: &Context, call: Call, holds_secret: bool) -> Result<Result<String, String>> {
+    async fn pass(&self, context: &WorkContext, call: Call, holds_secret: bool) -> Result<Result<String, String>> {
         let records = &context.scope.records;
         let mut reply = Reply::default();
         reply.calls.push(call.clone());
@@ -124,6 +129,8 @@ impl Script {
 #[async_trait]
 impl ScriptGate for Script {
     async fn call(&self, context: &Context, tool: &str, arguments: &str) -> Result<String, String> {
+        let scope = self.scope.upgrade().ok_or("the session has ended")?;
+        let context = &WorkContext { scope, public: context.clone() };
         let number = self.count(arguments.len())?;
         let id = format!("{}.{number}", context.call().unwrap_or_default());
         let tool = text::clip(&context.redact(tool), 200).into_owned();
@@ -137,7 +144,7 @@ impl ScriptGate for Script {
 }
 
 /// Why a script may not make this call of a tool that it may use, if it may not.
-pub(super) fn refusal_of_call(context: &Context, call: &ToolCall, verdict: &Verdict) -> Option<Stopped> {
+pub(super) fn refusal_of_call(context: &WorkContext, call: &ToolCall, verdict: &Verdict) -> Option<Stopped> {
     let arguments = call.arguments.to_string();
     match verdict {
         _ if context.redact(&arguments) != arguments => Some(refused(HOLDS_SECRET)),

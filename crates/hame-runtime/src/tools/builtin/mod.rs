@@ -22,8 +22,6 @@ use hame_sandbox::{Access, Traits};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-pub(crate) use seen::SeenFiles;
-
 use crate::tools::tool::SubjectArgument;
 use crate::{Context, IntoOutput, Tool};
 

@@ -4,10 +4,8 @@
 //! has its own.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 
 use anyhow::bail;
-use hame_core::Ref;
 use hame_core::machine::Piece;
 
 use super::files::{Target, diff};
@@ -19,16 +17,6 @@ const LONGEST_KEPT: usize = 256 << 10;
 const LONGEST_DIFF: usize = 8_000;
 /// How far back a process reads when it takes a session up. A file last seen before that counts as never seen.
 const STEPS_READ: usize = 2_000;
-
-/// For the agent and each subagent, what its conversation has seen up to some link. It saves reading that again.
-#[derive(Default)]
-pub(crate) struct SeenFiles(Mutex<HashMap<Option<String>, Index>>);
-
-#[derive(Default)]
-struct Index {
-    head: Option<Ref>,
-    files: HashMap<String, Seen>,
-}
 
 /// What a conversation knows of one file.
 pub(super) struct Knowledge<'a> {

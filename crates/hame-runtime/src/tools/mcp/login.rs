@@ -8,7 +8,7 @@ use super::connector;
 use super::server::{self, Server};
 use super::servers::Kind;
 use crate::spec::Connector;
-use crate::{Agent, Error, Result};
+use crate::{Error, Result};
 
 /// How long the user has, unless Studio says otherwise.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -25,10 +25,13 @@ pub enum SignIn {
     Already,
 }
 
-/// Signs in to the agent's server or connector of this name. `show` is given the page that the user must open,
-/// and may answer with the address that their browser ended on, for when that browser is on another machine.
-pub async fn sign_in(agent: &Agent, name: &str, show: impl AsyncFnOnce(&str) -> Option<String>) -> Result<SignIn> {
-    let servers = &agent.definition.harness.mcps.servers;
+/// Signs in to the server or connector of this name.
+pub(crate) async fn sign_in(
+    mcps: &super::Mcps,
+    name: &str,
+    show: impl AsyncFnOnce(&str) -> Option<String>,
+) -> Result<SignIn> {
+    let servers = &mcps.servers;
     let Some((_, kind)) = servers.iter().find(|(known, _)| known == name) else {
         let hint = hame_core::nearest(name, servers.iter().map(|(known, _)| known.as_str()));
         let hint =

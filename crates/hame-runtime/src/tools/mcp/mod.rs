@@ -12,7 +12,8 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use futures_util::future::{join_all, try_join_all};
 
-pub use login::{SignIn, sign_in};
+pub use login::SignIn;
+pub(crate) use login::sign_in;
 pub use offer::ToolChange;
 use server::Server;
 use servers::Kind;
@@ -21,60 +22,31 @@ pub use servers::{LocalMcp, Mcp, RemoteMcp};
 pub use crate::spec::Connector;
 use crate::spec::McpSpec;
 use crate::tools::source::{Offer, ToolSource};
-use crate::tools::tool::Demands;
-use crate::{Agent, Context, Harness, Result, lock};
+use crate::workspace::program::Demands;
+use crate::{Context, Result};
 
 pub use hame_mcp::looks_secret;
 
 /// With more tools than this, they are offered only once `find_tools` has found them.
 const MOST_OFFERED: usize = 30;
 
-impl Harness {
-    /// Adds an MCP server, whose tools are named `NAME__TOOL`.
-    pub fn mcp(mut self, name: impl Into<String>, server: impl Into<Mcp>) -> Self {
-        self.mcps.servers.push((name.into(), server.into().0));
-        self.linked.mcp = Some(source);
-        self
-    }
-
-    /// Adds a Mistral Studio Connector, whose tools are named `NAME__TOOL`.
-    pub fn connector(mut self, connector: impl Into<Connector>) -> Self {
-        let connector = connector.into();
-        self.mcps.servers.push((connector.name.clone(), Kind::Connector(connector)));
-        self.linked.mcp = Some(source);
-        self
-    }
-}
-
-impl Agent {
-    /// Pins every MCP tool as its server now defines it, and gives those that had changed and so were withheld.
-    pub async fn accept_tools(&self) -> Result<Vec<ToolChange>> {
-        self.accept_tools_for(serde_json::Value::Null).await
-    }
-
-    /// The same with the credentials that header functions give for a session with this context.
-    pub async fn accept_tools_for(&self, context: serde_json::Value) -> Result<Vec<ToolChange>> {
-        let accepted = Arc::new(Mutex::default());
-        let mut harness = self.definition.harness.clone();
-        harness.mcps.accepted = Some(Arc::clone(&accepted));
-        let accepting = self.clone().harness(harness);
-        accepting.tools_for(context).await?;
-        accepting.close().await;
-        let mut changes = std::mem::take(&mut *lock(&accepted));
-        changes.sort_by(|a, b| a.tool.cmp(&b.tool));
-        Ok(changes)
-    }
-}
-
 /// A harness's servers, as they were described.
 #[derive(Clone, Default)]
 pub(crate) struct Mcps {
     servers: Vec<(String, Kind)>,
     /// If it is set, changed tools are accepted and listed here instead of being withheld.
-    accepted: Option<Arc<Mutex<Vec<ToolChange>>>>,
+    pub accepted: Option<Arc<Mutex<Vec<ToolChange>>>>,
 }
 
 impl Mcps {
+    pub fn add_server(&mut self, name: String, server: Mcp) {
+        self.servers.push((name, server.0));
+    }
+
+    pub fn add_connector(&mut self, connector: Connector) {
+        self.servers.push((connector.name.clone(), Kind::Connector(connector)));
+    }
+
     pub fn names(&self) -> Vec<&str> {
         self.servers.iter().map(|(name, _)| name.as_str()).collect()
     }
@@ -96,7 +68,7 @@ impl Mcps {
 }
 
 /// All servers are one source, since `find_tools` counts and ranks across them.
-fn source(Harness { mcps, .. }: &Harness) -> Arc<dyn ToolSource> {
+pub(crate) fn source(mcps: &Mcps) -> Arc<dyn ToolSource> {
     let servers = mcps.servers.iter().map(|(name, kind)| Arc::new(Server::new(name, kind))).collect();
     Arc::new(Source { servers, accepted: mcps.accepted.clone() })
 }

@@ -16,8 +16,9 @@ use super::servers::{Headers, Kind, LocalMcp, RemoteMcp};
 use super::{connector, login};
 use crate::spec::Seconds;
 use crate::tools::studio;
-use crate::tools::tool::Demands;
-use crate::{Context, Error, Result, Store, lock};
+use crate::workspace::folders::state_folder;
+use crate::workspace::program::Demands;
+use crate::{Context, Error, Result, lock};
 
 /// Behind a proxy or a private CA, `npx` and `uvx` cannot even fetch a server without these.
 const NETWORK_VARIABLES: [&str; 11] = [
@@ -116,7 +117,7 @@ impl Server {
                 json!([self.name, spec.command(), crate::real(&spec.folder()).to_string_lossy()])
             }
         };
-        let folder = context.scope.agent.store.state_folder()?;
+        let folder = context.scope.agent.store_folder.clone().map_or_else(state_folder, Ok)?;
         let Some(headers) = self.own_headers(client) else { return Ok(Pins::new(&folder, &identity.to_string())) };
         let pins = Pins::new(&folder, &format!("{identity} {headers}"));
         if let Some(owner) = context.owner() {
@@ -229,7 +230,7 @@ pub(super) fn tokens(remote: &RemoteMcp, endpoint: &Endpoint) -> Result<Tokens> 
     let client_secret = remote.spec.oauth_client_secret_env.as_deref().map(studio::variable).transpose()?;
     let registration =
         Registration { client_id: remote.spec.oauth_client_id.clone(), client_secret, port: remote.spec.oauth_port };
-    Ok(Tokens::new(&Store::default_folder()?, endpoint, registration))
+    Ok(Tokens::new(&state_folder()?, endpoint, registration))
 }
 
 fn key_of(headers: &Headers) -> Key {

@@ -16,8 +16,8 @@ use tokio::sync::OnceCell;
 use crate::spec::SkillSpec;
 use crate::tools::source::{Offer, ToolSource};
 use crate::tools::studio;
-use crate::tools::tool::Demands;
-use crate::{Agent, Context, Error, Harness, Result};
+use crate::workspace::program::Demands;
+use crate::{Context, Error, Result};
 use catalog::Catalog;
 
 /// With more skills than this, the sandbox shows the folders that hold them, since each mount slows its start.
@@ -41,15 +41,6 @@ impl Skill {
     }
 }
 
-impl Harness {
-    /// Adds a skill, or a folder of skills. Of two with one name, the first is kept.
-    pub fn skill(mut self, skill: Skill) -> Self {
-        self.skills.push(skill);
-        self.linked.skills = Some(source);
-        self
-    }
-}
-
 /// A skill that a person can start by its name.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -62,22 +53,19 @@ pub struct SkillInfo {
     pub file: PathBuf,
 }
 
-impl Agent {
-    /// Reads its skills, those too that the model is not offered.
-    pub async fn skills(&self) -> Result<Vec<SkillInfo>> {
-        let catalog =
-            Source { skills: self.definition.harness.skills.clone(), catalog: OnceCell::new() }.load().await?;
-        let info = |(name, skill): (&String, &catalog::Entry)| SkillInfo {
-            name: name.clone(),
-            description: skill.description.clone(),
-            file: skill.file.clone(),
-        };
-        Ok(catalog.skills.iter().chain(&catalog.for_people).map(info).collect())
-    }
+/// Reads these skills, those too that the model is not offered.
+pub(crate) async fn describe(skills: &[Skill]) -> Result<Vec<SkillInfo>> {
+    let catalog = Source { skills: skills.to_vec(), catalog: OnceCell::new() }.load().await?;
+    let info = |(name, skill): (&String, &catalog::Entry)| SkillInfo {
+        name: name.clone(),
+        description: skill.description.clone(),
+        file: skill.file.clone(),
+    };
+    Ok(catalog.skills.iter().chain(&catalog.for_people).map(info).collect())
 }
 
-fn source(harness: &Harness) -> Arc<dyn ToolSource> {
-    Arc::new(Source { skills: harness.skills.clone(), catalog: OnceCell::new() })
+pub(crate) fn source(skills: &[Skill]) -> Arc<dyn ToolSource> {
+    Arc::new(Source { skills: skills.to_vec(), catalog: OnceCell::new() })
 }
 
 struct Source {

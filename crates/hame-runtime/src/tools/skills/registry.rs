@@ -13,7 +13,8 @@ use serde_json::Value;
 
 use super::catalog::FILE;
 use crate::tools::studio;
-use crate::{Error, Result, Store};
+use crate::workspace::folders::state_folder;
+use crate::{Error, Result};
 
 /// The layout's version is in the path, so a newer hame's cache is simply not seen.
 const CACHE: &str = "skills/v1";
@@ -44,7 +45,7 @@ struct Asset {
 /// The folder that holds the skill, and why any asset was refused. A version that is cached needs no request.
 pub(super) async fn fetch(id: &str, version: Option<u32>) -> Result<(PathBuf, Vec<String>)> {
     let mut url = studio::url(&["v2", "skills", id])?;
-    let cache = Store::default_folder()?.join(CACHE).join(&blake3::hash(url.as_str().as_bytes()).to_hex()[..16]);
+    let cache = state_folder()?.join(CACHE).join(&blake3::hash(url.as_str().as_bytes()).to_hex()[..16]);
     if let Some(version) = version {
         let cached = cache.join(version.to_string());
         if cached.is_dir() {

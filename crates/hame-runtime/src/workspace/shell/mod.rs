@@ -117,7 +117,7 @@ impl Shell {
     /// What the shell runs before `line`.
     async fn prelude(&self, context: &Context, workspace: &dyn Workspace, program: &str, line: &str) -> String {
         let mut prelude = self.mailbox.prelude(context, workspace, program, line).await;
-        if let Some(folder) = &context.scope.agent.harness.start_folder {
+        if let Some(folder) = &context.scope.agent.start_folder {
             // A line that was meant for one folder must not run in another.
             prelude += &format!("cd ./{} || exit; ", quote(folder));
         }

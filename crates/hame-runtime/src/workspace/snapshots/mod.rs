@@ -2,6 +2,7 @@
 
 #[cfg_attr(not(feature = "store"), path = "no_reader.rs")]
 mod reader;
+pub(crate) mod report;
 mod tracker;
 
 use std::path::Path;

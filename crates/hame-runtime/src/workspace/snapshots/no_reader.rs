@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use hame_core::Ref;
 
 use super::Span;
+use super::report::Diff;
 use crate::records::Records;
-use crate::session::Diff;
 use crate::{Result, SkippedFile};
 
 #[derive(Clone)]

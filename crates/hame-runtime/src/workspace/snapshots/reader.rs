@@ -7,8 +7,8 @@ use hame_core::Ref;
 use hame_snapshot::{Skipped, Store};
 
 use super::Span;
+use super::report::Diff;
 use crate::records::Records;
-use crate::session::Diff;
 use crate::text::redact::Secrets;
 use crate::workspace::secrets::{LARGEST_SETTINGS_FILE, WorkspaceSecrets};
 use crate::{Error, Result, SkippedFile};

@@ -59,8 +59,7 @@ pub struct ToolInfo {
 }
 
 impl Toolbox {
-    pub async fn gather(context: &Context) -> Result<Arc<Self>> {
-        let agent = &context.scope.agent;
+    pub async fn gather(agent: &Assembly, context: &Context) -> Result<Arc<Self>> {
         if let Some(shared) = agent.shared_toolbox.get() {
             return Ok(Arc::clone(shared));
         }
@@ -222,6 +221,6 @@ impl Toolbox {
     }
 }
 
-pub(super) fn tokens(spec: &ToolSpec) -> u64 {
+pub(crate) fn tokens(spec: &ToolSpec) -> u64 {
     text::tokens(serde_json::to_string(spec).map_or(0, |json| json.len()))
 }

@@ -1,9 +1,11 @@
 //! The one error that the API returns.
 
+mod failure;
+
 use hame_core::machine::Refusal;
 use hame_core::message::Usage;
 
-use crate::{Failure, FailureKind};
+pub use failure::{Failure, FailureKind};
 
 /// The result of hame's own operations.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

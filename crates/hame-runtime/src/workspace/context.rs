@@ -10,14 +10,14 @@ use hame_sandbox::Workspace;
 use serde_json::Value;
 
 use crate::event::Events;
-use crate::executor::Scope;
+use crate::workspace::scope::SessionScope;
 use crate::workspace::shell::{ScriptGate, Shell};
 use crate::{Event, Limits, Result};
 
 /// Where a tool, hook or policy is running. It is cheap to clone.
 #[derive(Clone)]
 pub struct Context {
-    pub(crate) scope: Arc<Scope>,
+    pub(crate) scope: Arc<SessionScope>,
     pub(crate) events: Events,
     pub(crate) subagent: Option<Arc<str>>,
     pub(crate) call: Option<Arc<CallScope>>,
@@ -60,11 +60,11 @@ impl Context {
 
     /// The live object of this type that the session was given, or else the harness.
     pub fn deps<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
-        self.scope.deps.get().or_else(|| self.made_deps()).or_else(|| self.scope.agent.harness.state.get())
+        self.scope.deps.get().or_else(|| self.made_deps()).or_else(|| self.scope.agent.state.get())
     }
 
     fn made_deps<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
-        let maker = self.scope.agent.harness.state.get::<DepsMaker<T>>()?;
+        let maker = self.scope.agent.state.get::<DepsMaker<T>>()?;
         if let Some(made) = crate::lock(&self.scope.made_deps).get() {
             return Some(made);
         }

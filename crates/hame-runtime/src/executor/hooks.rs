@@ -8,8 +8,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use hame_core::message::{Message, Reply};
 
-use super::{Flow, Hook};
-use crate::{Context, HookEvent, Output, ToolCall, text};
+use crate::executor::WorkContext;
+use crate::hooks::{Flow, Hook};
+use crate::{HookEvent, Output, ToolCall, text};
 
 const LONGEST_REASON: usize = 30_000;
 
@@ -38,7 +39,7 @@ pub(crate) async fn guarded_verbatim<T>(
 }
 
 /// The hooks of a context's harness. Each method gives the reason of the first that refuses.
-pub(crate) struct Hooks<'a>(pub &'a Context);
+pub(crate) struct Hooks<'a>(pub &'a WorkContext);
 
 impl Hooks<'_> {
     fn all(&self) -> &[Arc<dyn Hook>] {
@@ -145,19 +146,5 @@ impl Hooks<'_> {
                 .unwrap_or(answer);
         }
         Ok(answer)
-    }
-}
-
-impl HookEvent {
-    /// Its name in a config, which is also that of its method.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::PreAgentTurn => "pre_agent_turn",
-            Self::PreLlmCall => "pre_llm_call",
-            Self::PostLlmCall => "post_llm_call",
-            Self::PreToolCall => "pre_tool_call",
-            Self::PostToolCall => "post_tool_call",
-            Self::PostAgentTurn => "post_agent_turn",
-        }
     }
 }

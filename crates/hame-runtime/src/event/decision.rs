@@ -1,0 +1,50 @@
+//! A person's answer to a waiting call.
+
+use hame_core::machine;
+
+/// A person's answer to a waiting call.
+#[derive(Clone, Debug)]
+pub struct Decision {
+    pub(crate) kind: machine::Decision,
+    pub(crate) by: String,
+    pub(crate) reason: String,
+    pub(crate) with_patterns: bool,
+}
+
+impl Decision {
+    fn new(kind: machine::Decision, reason: String) -> Self {
+        Self { kind, by: String::new(), reason, with_patterns: false }
+    }
+
+    /// It runs, once.
+    pub fn approve() -> Self {
+        Self::new(machine::Decision::Once, String::new())
+    }
+
+    /// It runs, and so does the same tool with the same arguments later in the session, until an untrusted tool answers.
+    pub fn approve_for_session() -> Self {
+        Self::new(machine::Decision::ForSession, String::new())
+    }
+
+    /// It runs, and so do later calls of the session that its [`patterns`](crate::PendingCall::patterns) cover, until an
+    /// untrusted tool answers.
+    pub fn approve_patterns() -> Self {
+        Self { with_patterns: true, ..Self::approve() }
+    }
+
+    /// It does not run, and the model is told `reason`.
+    pub fn deny(reason: impl Into<String>) -> Self {
+        Self::new(machine::Decision::Deny, reason.into())
+    }
+
+    /// What becomes of a call whose time for approval is over.
+    pub(crate) fn expired() -> Self {
+        Self::deny("it expired before anyone approved it")
+    }
+
+    /// Says who decided, for the record.
+    pub fn by(mut self, who: impl Into<String>) -> Self {
+        self.by = who.into();
+        self
+    }
+}
