@@ -25,12 +25,14 @@ fn stores(folder: &tempfile::TempDir) -> [Store; 2] {
 async fn events_tell_the_turn_in_order_and_end_with_the_result() {
     let mut first = Reply::say("Looking.").and_call("act", json!({}));
     first.usage = Usage::new(1_000, 100);
-    let (agent, _) = agent(Harness::new().tool(Runs::default().tool("act", Risk::Read)), [first]);
+    let mut last = Reply::say("Found.");
+    last.usage = first.usage;
+    let (agent, _) = agent(Harness::new().tool(Runs::default().tool("act", Risk::Read)), [first, last]);
     let (events, result) = watch(agent.price(Price::new(1.0, 10.0)).run("go")).await;
     let kinds: Vec<Value> = events.iter().map(|event| json!(event)["type"].clone()).collect();
     assert_eq!(kinds, ["text", "reply", "tool_call", "tool_result", "text", "reply", "finished"]);
     let result = result.unwrap();
-    assert_eq!((result.steps, result.cost_usd), (2, Some(0.002)));
+    assert_eq!((result.steps, result.cost_usd), (2, Some(0.004)));
     assert_eq!(events.last(), Some(&Event::Finished(result)));
 }
 

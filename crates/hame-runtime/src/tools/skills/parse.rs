@@ -143,7 +143,7 @@ mod tests {
             format!("\n<!-- Licence -->\n{}", text.replace("---", "---  ")).into_bytes(),
             utf16(&format!("\u{FEFF}{text}"), u16::to_le_bytes),
             utf16(text, u16::to_be_bytes),
-            encoding_rs::WINDOWS_1252.encode(text).0.into_owned(),
+            b"---\ndescription: Caf\xe9\n---\nBody\n".to_vec(),
         ] {
             assert_eq!(parse(&bytes), parse(text.as_bytes()));
         }
