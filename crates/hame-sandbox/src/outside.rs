@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
 
 /// Nobody is there to page, edit or type a password.
-const UNATTENDED: [(&str, &str); 8] = [
+const UNATTENDED: [(&str, &str); 9] = [
     ("TERM", "dumb"),
     ("PAGER", "cat"),
     ("GIT_PAGER", "cat"),
@@ -18,6 +18,8 @@ const UNATTENDED: [(&str, &str); 8] = [
     ("GIT_EDITOR", "true"),
     ("GIT_TERMINAL_PROMPT", "0"),
     ("DEBIAN_FRONTEND", "noninteractive"),
+    // With no terminal, Python holds its output back: a job would seem silent, and a timeout would lose it.
+    ("PYTHONUNBUFFERED", "1"),
 ];
 
 #[derive(Clone)]

@@ -89,6 +89,10 @@ impl WorkContext {
         Self { public: self.public.for_call(id, timeout, transcript), ..self }
     }
 
+    pub fn for_script(self) -> Self {
+        Self { public: self.public.for_script(), ..self }
+    }
+
     pub fn with_script_gate(self, gate: Arc<dyn ScriptGate>) -> Self {
         Self { public: self.public.with_script_gate(gate), ..self }
     }

@@ -33,7 +33,7 @@ async fn read(context: Context, arguments: Value) -> anyhow::Result<String> {
     let whole = find(&context, call).await?.with_context(unknown)?;
     let offset = arguments["offset"].as_f64().unwrap_or(0.0) as usize;
     ensure!(offset <= whole.len(), "the result has only {} bytes", whole.len());
-    let page = context.scope.agent.limits.tool_output_bytes.saturating_sub(FOOTER).max(4);
+    let page = context.page_bytes().saturating_sub(FOOTER).max(4);
     let (start, end) = (whole.floor_char_boundary(offset), whole.floor_char_boundary(offset.saturating_add(page)));
     let page = &whole[start..end];
     Ok(match whole.len() {

@@ -30,6 +30,8 @@ pub(crate) struct CallScope {
     pub transcript: Transcript,
     /// For a call of the shell: where its scripts' calls go.
     script_gate: Option<Arc<dyn ScriptGate>>,
+    /// Whether a script made the call, so that its result does not go to the model.
+    is_for_script: bool,
 }
 
 impl Context {
@@ -96,7 +98,8 @@ impl Context {
 
     pub(crate) fn for_call(mut self, id: &str, timeout: Option<Duration>, transcript: Transcript) -> Self {
         let timeout = timeout.unwrap_or(self.scope.agent.limits.call_time());
-        self.call = Some(Arc::new(CallScope { id: id.into(), timeout, transcript, script_gate: None }));
+        self.call =
+            Some(Arc::new(CallScope { id: id.into(), timeout, transcript, script_gate: None, is_for_script: false }));
         self
     }
 
@@ -106,6 +109,22 @@ impl Context {
             call.script_gate = Some(gate);
         }
         self
+    }
+
+    /// Marks the call that has just been set as one that a script made.
+    pub(crate) fn for_script(mut self) -> Self {
+        if let Some(call) = self.call.as_mut().and_then(Arc::get_mut) {
+            call.is_for_script = true;
+        }
+        self
+    }
+
+    /// How many bytes a tool that pages may give. A script gets no pages, since its filter would hide that there are more.
+    pub(crate) fn page_bytes(&self) -> usize {
+        match &self.call {
+            Some(call) if call.is_for_script => usize::MAX,
+            _ => self.scope.agent.limits.tool_output_bytes,
+        }
     }
 
     pub(crate) fn script_gate(&self) -> Option<&dyn ScriptGate> {

@@ -69,6 +69,9 @@ async fn pass_for(context: WorkContext, work: CallWork, script: Option<&Script>)
         return Ok(Outcome::Riskier(tool.risk));
     }
     let mut context = context.for_call(&proposed.id, tool.timeout, work.thread.transcript.clone());
+    if script.is_some() {
+        context = context.for_script();
+    }
     let own_script =
         (tool.runs_shell() && scope.agent.offers_hame_call()).then(|| Arc::new(Script::new(&scope, &work)));
     if let Some(own_script) = own_script.clone() {

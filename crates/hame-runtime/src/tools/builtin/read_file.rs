@@ -57,7 +57,7 @@ async fn run(context: Context, Arguments { path, offset, limit }: Arguments) -> 
     };
     let first = offset.map_or(1, |line| line as usize).max(1);
     let limit = limit.map_or(usize::MAX, |lines| lines as usize);
-    let room = context.scope.agent.limits.tool_output_bytes.saturating_sub(FOOTER);
+    let room = context.page_bytes().saturating_sub(FOOTER);
     // Numbers and pages would break up a secret of several lines, and the gate would then not know it.
     let shown = context.redact(&file.text);
     let mut page = page(&shown, first, limit, room)?;

@@ -135,3 +135,17 @@ async fn output_is_shown_as_it_comes_rendered_redacted_and_bounded() {
     }
     assert!(shown.ends_with("y\n[redacted]\n") && shown.len() < 500_000, "{} bytes", shown.len());
 }
+
+#[tokio::test]
+async fn what_python_prints_is_not_lost_when_it_is_stopped() {
+    let server = "import time\nprint('Serving')\nopen('ready', 'w').close()\ntime.sleep(600)\n";
+    let workspace = Workspace::new(&[("server.py", server)]);
+    let replies = [
+        start("python3 server.py"),
+        bash("until [ -e ready ]; do sleep 0.05; done"),
+        job(json!({ "id": 1, "wait_seconds": 0.2 })),
+        job(json!({ "id": 1, "stop": true })),
+    ];
+    let results = results(workspace.harness(), replies).await;
+    assert_has(&results[2..].concat(), &["Serving", "was stopped"]);
+}

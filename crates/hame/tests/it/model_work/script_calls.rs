@@ -118,3 +118,16 @@ async fn under_any_rules_it_runs_just_the_trusted_reads_that_the_caller_could_ru
     }
     assert!(allowed > 15 && refused > 15, "{allowed} and {refused}");
 }
+
+#[tokio::test]
+async fn a_script_reads_a_long_file_whole_and_the_model_a_page_of_it() {
+    let workspace = Workspace::new(&[("rows.txt", "row\n".repeat(20_000).as_str())]);
+    let replies = [
+        bash(r#"hame-call read_file '{"path": "rows.txt"}' | grep -c row"#),
+        bash(r#"hame-call read_file '{"path": "rows.txt", "limit": 3}' | grep -c row"#),
+        Reply::call("read_file", json!({ "path": "rows.txt" })),
+    ];
+    let results = results(workspace.harness(), replies).await;
+    assert_eq!(results[..2], ["20000\n", "3\n"]);
+    assert_has(&results[2], &["of 20000; go on with offset="]);
+}
