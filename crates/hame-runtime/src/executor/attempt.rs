@@ -7,7 +7,7 @@ use std::sync::{Mutex, Once};
 use futures_util::FutureExt;
 use hame_core::machine::{Outcome, Setback, Spent, ThreadView, Unanswered};
 use hame_core::message::{Message, Reply, Usage};
-use hame_core::size;
+use hame_core::{count, size};
 use hame_models::{Delta, ModelError, ModelErrorKind, Request, RequestCache};
 
 use super::Executor;
@@ -72,11 +72,12 @@ impl Executor {
         let could_shrink = input_tokens >= FEWEST_TOKENS_TO_OVERFLOW && (is_summary || request.messages.len() > 1);
         let asked = Asked { choice, models: choices.len(), input_tokens, could_shrink };
 
-        let reply = match self.call_model(context, choice, request).await? {
+        let mut reply = match self.call_model(context, choice, request).await? {
             Ok(reply) => reply,
             Err(error) => return Ok(Err(self.unanswered(&asked, &error))),
         };
-        let spent = choice.spent(self.usage_of(context, &reply, &asked));
+        reply.usage = self.usage_of(context, &reply, &asked);
+        let spent = choice.spent(reply.usage);
         let (setback, kind, reason) = match oversize(&reply) {
             Some(reason) => (Setback::Final, FailureKind::Harness, reason),
             None if is_summary && reply.text.trim().is_empty() => {
@@ -177,7 +178,8 @@ impl Executor {
         if usage.input_tokens == 0 && usage.output_tokens > 0 {
             usage.input_tokens = asked.input_tokens;
         }
-        let wait = error.retry_after.map(|wait| format!(" (it asks for a wait of {} seconds)", wait.as_secs()));
+        let wait =
+            error.retry_after.map(|wait| format!(" (it asks for a wait of {})", count(wait.as_secs(), "second")));
         let failure = Failure { kind, status: error.status.filter(|&status| status != 200) };
         Outcome::Unanswered(Unanswered {
             setback,

@@ -205,3 +205,15 @@ fn a_mistake_in_a_models_keys_has_its_line() {
         assert!(error.contains(expected) && !error.contains("pasted"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_reply_shows_the_estimate_that_it_is_billed_by() {
+    let (agent, _) = agent(Harness::new(), [Reply::say("An answer that came with no usage.")]);
+    let session = agent.price(Price::new(1.0, 1.0)).session().open().await.unwrap();
+    let (events, result) = watch(session.run("go")).await;
+    let total = result.unwrap().usage;
+    assert!(total.output_tokens > 0);
+    assert!(events.iter().any(|event| matches!(event, Event::Reply { usage, .. } if *usage == total)));
+    let items = session.history().await.unwrap().items;
+    assert!(items.iter().any(|item| matches!(item, HistoryItem::Reply { usage, .. } if *usage == total)));
+}
