@@ -68,7 +68,13 @@ fn print_session(info: &SessionInfo, history: &History) -> Result<(), Failure> {
 
 fn print_items(items: &[HistoryItem], indent: &str) -> Result<(), Failure> {
     items.iter().try_for_each(|item| match item {
-        HistoryItem::Prompt { text, at, .. } => print_block(indent, &format!("prompt, {}", moment_at(*at)), text),
+        HistoryItem::Prompt { text, attachments, at, .. } => {
+            let mut heading = format!("prompt, {}", moment_at(*at));
+            if !attachments.is_empty() {
+                heading += &format!(", attached: {}", attachments.join(", "));
+            }
+            print_block(indent, &heading, text)
+        }
         HistoryItem::Feedback { text, .. } => print_block(indent, "feedback from hame", text),
         HistoryItem::Summary { text, .. } => print_block(indent, "summary of the steps before", text),
         HistoryItem::Reply { text, reasoning, model, usage, seconds, .. } => {

@@ -150,7 +150,9 @@ impl Progress {
             }
             Event::Retry { message, seconds, .. } => {
                 self.end_reply();
-                self.say(YELLOW, "", &format!("{message}; asking again in {seconds:.1} s"));
+                // With no wait, a fallback or a compaction comes next, and has a notice of its own.
+                let wait = if *seconds > 0.0 { format!("; asking again in {seconds:.1} s") } else { String::new() };
+                self.say(YELLOW, "", &format!("{message}{wait}"));
             }
             Event::ToolCall { call, tool, arguments, subagent, .. } => {
                 let said = std::mem::take(&mut self.held);

@@ -132,5 +132,6 @@ fn logs_are_written_only_when_asked_for_and_hold_no_content() {
     assert!(!run("").exits(0).stderr.contains("INFO"));
     let logged = run("trace").exits(0).says("turn stopped").says("execute_tool bash");
     assert!(!logged.stderr.contains("private-text"), "{logged:#?}");
+    assert!(!logged.stderr.contains('\x1b'), "a pipe gets no colours: {logged:#?}");
     run("verbose").exits(2).says("HAME_LOG takes");
 }

@@ -165,3 +165,25 @@ fn the_demo_does_not_take_a_models_word_for_it() {
     let world = World::new("", &[call("run_tests", json!({})), say("All tests pass!")]);
     world.hame(&["demo", "--model", "script/script.json"]).exits(1).says("not seen to pass");
 }
+
+#[test]
+fn the_record_of_a_prompt_names_its_images_and_pdfs() {
+    let world = World::new("", &[say("Seen.")]);
+    world.write("shot.png", b"\x89PNG\r\n\x1a\n....IEND....");
+    world.write("spec.pdf", "%PDF-1.4\n%%EOF\n");
+    world.run(&["--attach", "shot.png", "--attach", "spec.pdf", "compare"]).exits(0);
+    world.hame(&["show", "s"]).exits(0).prints("attached: image/png, spec.pdf");
+    let whole = &world.hame(&["show", "s", "--json"]).lines()[0];
+    assert_eq!(whole["items"][0]["attachments"], json!(["image/png", "spec.pdf"]));
+    world.hame(&["show", "s", "--html", "s.html"]).exits(0);
+    assert!(world.read("s.html").contains("attached: image/png, spec.pdf"));
+}
+
+#[test]
+fn a_model_that_is_left_for_a_fallback_is_not_said_to_be_asked_again() {
+    let world = World::new("", &[say("Spare.")]);
+    let keyless = "model = 'compatible/m'\nbase_url = 'http://127.0.0.1:1/v1'\napi_key_command = ['false']\n";
+    world.write("agent.toml", format!("{keyless}[[fallback]]\nmodel = 'script/script.json'"));
+    let ran = world.run(&["go"]).exits(0).prints("Spare.").says("api_key_command failed").says("falling back");
+    assert!(!ran.stderr.contains("asking again"), "{ran:#?}");
+}

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use hame_core::machine::{Machine, Piece, Transcript};
 use hame_core::message::{CallStatus, Image, Message, Usage};
-use hame_core::{Ref, Verdict};
+use hame_core::{Part, Ref, Verdict};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -30,7 +30,13 @@ pub struct History {
 pub enum HistoryItem {
     /// The user's prompt or steering, or a subagent's task.
     #[non_exhaustive]
-    Prompt { text: String, at: u64 },
+    Prompt {
+        text: String,
+        /// The name of each PDF and the media type of each image. Text files are in `text`.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        attachments: Vec<String>,
+        at: u64,
+    },
     /// What hame told the model: feedback or a warning.
     #[non_exhaustive]
     Feedback { text: String, at: u64 },
@@ -159,12 +165,22 @@ async fn items(records: &Records, transcript: &Transcript, at_work: &AtWork) -> 
                 }
                 open += 1;
             }
-            (_, Author::User) => all.push(HistoryItem::Prompt { text, at }),
+            (message, Author::User) => all.push(HistoryItem::Prompt { text, attachments: attachments_of(message), at }),
             (_, Author::Harness | Author::Provider) => all.push(HistoryItem::Feedback { text, at }),
             (_, Author::Summary) => all.push(HistoryItem::Summary { text, at, cost_usd }),
         }
     }
     Ok(all)
+}
+
+fn attachments_of(message: &Message) -> Vec<String> {
+    let Message::UserParts(prompt) = message else { return Vec::new() };
+    let label = |part: &Part| match part {
+        Part::Image(image) => Some(image.media_type.clone()),
+        Part::Pdf { name, .. } => Some(name.clone()),
+        _ => None,
+    };
+    prompt.parts().iter().filter_map(label).collect()
 }
 
 async fn complete(records: &Records, call: &mut RecordedCall, entry: &Entry, at_work: &AtWork) -> Result<()> {

@@ -42,7 +42,13 @@ pub fn rows(items: &[HistoryItem], start: u64) -> Markup {
 /// An item's class, time and markup.
 fn entry(item: &HistoryItem, start: u64) -> (&'static str, u64, Markup) {
     match item {
-        HistoryItem::Prompt { text, at, .. } => ("prompt", *at, said(text)),
+        HistoryItem::Prompt { text, attachments, at, .. } => {
+            let body = html! {
+                (said(text))
+                @if !attachments.is_empty() { p.meta { "attached: " (Text(&attachments.join(", "))) } }
+            };
+            ("prompt", *at, body)
+        }
         HistoryItem::Feedback { text, at, .. } => {
             ("feedback", *at, html! { p.meta { "hame told the model" } (said(text)) })
         }
