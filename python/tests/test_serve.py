@@ -122,6 +122,12 @@ async def test_a_reader_rejoins_where_it_left_and_the_turn_goes_on_without_it():
         assert "and quickly" in repr(agent.model.requests[-1].messages)
 
 
+async def test_an_id_that_no_url_can_hold_is_refused():
+    async with served(agent_of()) as client:
+        for name, status in [(".", 400), ("..", 400), ("...", 201)]:
+            assert (await client.post("/sessions", json={"id": name})).status_code == status
+
+
 async def test_it_is_closed_to_whoever_has_no_token_or_comes_from_elsewhere():
     async with served(agent_of(), public_hosts=["agent.example"]) as client:
         for path, methods in (await client.get("/openapi.json")).json()["paths"].items():

@@ -128,6 +128,11 @@ impl Sessions {
         let (id, builder) = match id {
             Some(id) => {
                 Session::check_id(id)?;
+                if matches!(id, "." | "..") {
+                    return Err(Failure::invalid(format!(
+                        "clients drop {id:?} from a URL, so it cannot be a session's id"
+                    )));
+                }
                 match self.agent.session_store().info(id).await {
                     Err(error) if error.kind() == ErrorKind::NotFound => (id.to_owned(), builder.id(id)),
                     Err(error) => return Err(error.into()),
