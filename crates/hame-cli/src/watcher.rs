@@ -122,6 +122,7 @@ impl Watcher {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut is_cancelled = false;
         let mut finished = None;
+        let waiting = if self.json { Vec::new() } else { session.pending().await.unwrap_or_default() };
         loop {
             let event = tokio::select! {
                 biased;
@@ -143,6 +144,11 @@ impl Watcher {
             };
             let Some(event) = event else { break };
             if !self.json {
+                if let Event::ToolResult { call, .. } = &event
+                    && let Some(pending) = waiting.iter().find(|pending| pending.call == *call)
+                {
+                    name_call(&mut self.progress, pending);
+                }
                 self.progress.show(&event);
             } else if streams::write_line(json_line(&event)).is_err() && !session.store().is_durable() {
                 // Nobody is reading, so nobody wants more spent. The turn can be resumed.
@@ -168,6 +174,11 @@ pub fn notice(json: bool, message: &str) {
     } else {
         streams::tell_note(message);
     }
+}
+
+/// Says what a call is, since another process may have been the one to see it begin.
+pub fn name_call(progress: &mut Progress, pending: &PendingCall) {
+    progress.call_began(&pending.call, hame::words::call_summary(&pending.tool, &pending.arguments, 400));
 }
 
 /// Obeys a request to stop the turn. It is an error if the turn is to be left as it is: at the second request, or when

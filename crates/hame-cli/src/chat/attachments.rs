@@ -21,17 +21,20 @@ pub struct Attachments {
 impl Attachments {
     /// Reads the files that `text` mentions. A word that names no file is only a word.
     ///
-    /// A relative path starts at `workspace`. Any other is followed only with `outside`: for a person, not for a pipe.
-    pub fn of(text: &str, workspace: &Path, outside: bool) -> Self {
+    /// A relative path starts at `workspace`, or else at `start` inside it. Any other is followed only with `outside`:
+    /// for a person, not for a pipe.
+    pub fn of(text: &str, workspace: &Path, start: &Path, outside: bool) -> Self {
         let mut attachments = Self::default();
         let mut seen = std::collections::HashSet::new();
         for written in mentions(text) {
             let names = [written, written.trim_end_matches(['.', ',', ';', ':', '!', '?', ')'])];
-            let Some(name) = names.into_iter().find(|name| locate(name, workspace).is_file()) else { continue };
-            if !seen.insert(name) {
+            let mut names =
+                names.into_iter().flat_map(|name| [name.to_owned(), start.join(name).display().to_string()]);
+            let Some(name) = names.find(|name| locate(name, workspace).is_file()) else { continue };
+            if !seen.insert(name.clone()) {
                 continue;
             }
-            match read_mentioned(name, workspace, outside) {
+            match read_mentioned(&name, workspace, outside) {
                 Ok(part) => {
                     attachments.parts.push(part);
                     attachments.notes.push(format!("attached {name}"));
@@ -112,11 +115,15 @@ mod tests {
         }
         std::os::unix::fs::symlink("../key", workspace.join("link")).unwrap();
         let text = "@a.txt, @./a.txt me@a.txt @a.txt @\"two words\" @nobody @ @link @../key";
-        let attachments = Attachments::of(text, &workspace, false);
+        let attachments = Attachments::of(text, &workspace, Path::new(""), false);
         let refused = ["link leads through a link; name the file itself", "../key is outside the workspace"];
         assert_eq!(attachments.notes[..3], ["attached a.txt", "attached ./a.txt", "attached two words"]);
         assert_eq!(attachments.notes[3..], refused.map(|why| format!("not attached: {why}")));
         assert_eq!(attachments.parts.len(), 3);
-        assert_eq!(Attachments::of("@../key @link", &workspace, true).parts.len(), 1);
+        assert_eq!(Attachments::of("@../key @link", &workspace, Path::new(""), true).parts.len(), 1);
+        assert_eq!(
+            Attachments::of("@a.txt", folder.path(), Path::new("workspace"), false).notes,
+            ["attached workspace/a.txt"]
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! The session that a chat is on, which its commands can exchange for another.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hame::{History, Part, Prompt, Session, SkillInfo, Status, Store};
 
@@ -79,6 +79,11 @@ impl Conversation {
         self.opening.workspace.clone()
     }
 
+    /// The path from the workspace to where commands start. It is empty for the workspace itself.
+    pub fn start_folder(&self) -> &Path {
+        self.opening.configured.as_ref().and_then(|(setup, _)| setup.config().start_folder()).unwrap_or(Path::new(""))
+    }
+
     pub fn approvals(&self) -> &ProjectApprovals {
         &self.opening.approvals
     }
@@ -110,7 +115,7 @@ impl Conversation {
     /// See [`Attachments::of`] for `outside`.
     pub fn prompt(&mut self, text: &str, outside: bool) -> Result<(Prompt, Vec<String>), Failure> {
         let folder = self.workspace().map_or_else(setup::current_folder, Ok)?;
-        let Attachments { parts, notes } = Attachments::of(text, &folder, outside);
+        let Attachments { parts, notes } = Attachments::of(text, &folder, self.start_folder(), outside);
         let mut all = vec![Part::Text(text.into())];
         all.append(&mut self.held_parts);
         all.extend(parts);

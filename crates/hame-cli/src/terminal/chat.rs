@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
@@ -112,6 +113,11 @@ impl Chat {
                 Err(failure) => break Err(failure),
             };
         };
+        if can_ask() {
+            for line in &self.queued {
+                self.console.progress.say(YELLOW, "Not sent: ", line);
+            }
+        }
         self.console.close();
         code
     }
@@ -354,6 +360,8 @@ impl Chat {
 
     /// The run that the person's answer sets going, unless the call is to go on waiting.
     async fn ask(&mut self, session: &Session, pending: &PendingCall) -> Result<Option<Run>, Failure> {
+        watcher::name_call(&mut self.console.progress, pending);
+        self.console.progress.end();
         self.console.ask(Question::about_call(pending));
         let next = loop {
             match self.listen().await? {
@@ -482,6 +490,8 @@ impl Chat {
         let began = Instant::now();
         self.console.progress.call_began(SHELL_ESCAPE, format!("$ {line}"));
         self.console.redraw();
+        let start = Path::new(".").join(self.conversation.start_folder());
+        let script = format!("cd {} || exit; {line}", super::visible::shell_word(&start.to_string_lossy()));
         let (sender, mut written) = tokio::sync::watch::channel(Vec::new());
         let mut running = std::pin::pin!(async {
             let mut keep = |_, bytes: &[u8]| {
@@ -492,7 +502,7 @@ impl Chat {
             };
             let sandbox =
                 session.sandbox().await.map_err(|error| format!("! runs its command in the sandbox: {error}"))?;
-            sandbox.exec(Command::new(["bash", "-c", line]), &mut keep).await.map_err(|error| error.to_string())
+            sandbox.exec(Command::new(["bash", "-c", &script]), &mut keep).await.map_err(|error| error.to_string())
         });
         let ending = loop {
             tokio::select! {

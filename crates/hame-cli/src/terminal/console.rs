@@ -107,8 +107,8 @@ impl Console {
         self.progress.print(Block::Notes, question.details.iter().cloned());
         self.asking = Some(Asking { question, since: Instant::now(), wants_reason: false });
         self.prompt_again();
-        self.redraw();
         streams::ring();
+        self.redraw();
     }
 
     pub fn withdraw_question(&mut self) {

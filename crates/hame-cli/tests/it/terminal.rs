@@ -27,7 +27,7 @@ fn text_streams_each_call_shows_its_outcome_and_the_answer_appears_once() {
         .shows("s\r\n")
         .shows("nothing  blocked");
     let screen = terminal.exits(0);
-    assert_eq!(screen.matches(r"All \x1b[31mdone\u{202e}.").count(), 1, "{screen:?}");
+    assert_eq!(terminal.all_rows().matches(r"All \x1b[31mdone\u{202e}.").count(), 1, "{screen:?}");
     assert!(!screen.contains("\x1b[31m") && !screen.contains('\u{202e}'));
 }
 
