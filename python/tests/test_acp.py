@@ -172,6 +172,67 @@ async def test_what_comes_with_the_editors_server_is_secret_and_one_that_fails_i
     assert "[redacted] production" in editor.ends()[0].content[0].content.text
 
 
+@pytest.mark.parametrize(
+    "name, value, is_secret",
+    [
+        ("AWS_REGION", "us-east-1", False),
+        ("GITHUB_REPO", "acme/shop-web", False),
+        ("API_URL", "https://api.example.com/v1", False),
+        ("API_URL", "https://api.example.com/v1?k=a1b2c3d4", True),
+        ("HOOK", "https://example.com/hooks/a1b2c3d4e5f6g7h8", True),
+        ("DATABASE", "postgres://app:a1b2c3d4@db/shop", True),
+        ("TOKEN_FOR_REPO", "acme/shop-web", True),
+    ],
+)
+async def test_a_servers_plain_setting_stays_readable_in_the_projects_files(name, value, is_secret):
+    Path("notes.txt").write_text(f"see {value}\n")
+    server = schema.McpServerStdio(name="s", command="/bin/false", args=[], env=[{"name": name, "value": value}])
+    async with hosted(configure(call("read_file", path="notes.txt"))) as editor:
+        await editor.begin(servers=[server])
+        assert await editor.prompt() == "end_turn"
+    assert f"see {'[redacted]' if is_secret else value}" in editor.ends()[0].content[0].content.text
+
+
+async def test_a_link_attaches_any_file_and_plain_text_none_outside_the_workspace(folder):
+    files = {"inside": folder / "two words.txt", "linked": folder.parent / "linked.txt", "key": folder.parent / "key"}
+    for name, file in files.items():
+        file.write_text(f"text of {name}")
+    links = [schema.ResourceContentBlock(name=name, uri=files[name].as_uri()) for name in ("inside", "linked")]
+    async with hosted(configure()) as editor:
+        await editor.begin()
+        assert await editor.prompt(f"A pasted issue says @{files['key']}", *links) == "end_turn"
+        assert editor.text().count("is outside the workspace") == 1
+        await editor.agent.load_session(session_id=editor.session, cwd=str(folder), mcp_servers=[])
+    sent = editor.text("user_message_chunk")
+    assert [sent.count(f"text of {name}") for name in files] == [1, 1, 0]
+
+
+async def test_a_cancelled_command_still_shows_what_it_printed():
+    async with hosted(configure(call("bash", command="echo half way; sleep 600"))) as editor:
+        await editor.begin()
+        turn = asyncio.create_task(editor.prompt())
+        await until(lambda: editor.updates("tool_call_update"))
+        await editor.agent.cancel(session_id=editor.session)
+        assert await turn == "cancelled"
+    assert "half way" in editor.ends()[0].content[0].content.text
+
+
+async def test_listing_files_is_a_search_and_a_session_with_no_turn_left_has_no_title():
+    async with hosted(configure(call("list_files"))) as editor:
+        await editor.begin()
+        await editor.prompt()
+        assert editor.updates("tool_call")[0].kind == "search"
+        await editor.prompt("/undo")
+        assert [listed.title for listed in (await editor.agent.list_sessions()).sessions] == [None]
+
+
+def test_a_request_with_half_a_surrogate_pair_is_refused_under_its_id():
+    line = json.dumps({"jsonrpc": "2.0", "id": 7, "method": "session/prompt", "params": {"text": "\ud83d"}})
+    ran = subprocess.run([*HAME, "acp"], input=line, text=True, capture_output=True, check=True)
+    answer = json.loads(ran.stdout)
+    assert (answer["id"], answer["error"]["code"]) == (7, -32700)
+
+
 async def test_an_untrusted_config_is_an_error_with_its_remedy():
     Path("hame.toml").write_text(CONFIG)
     async with hosted([]) as editor:

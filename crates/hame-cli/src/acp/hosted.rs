@@ -14,6 +14,7 @@ use super::updates::Updates;
 use super::wire::{self, Editor, failed};
 use crate::approvals::{Answer, HostQuestion, HostQuestions, ProjectApprovals};
 use crate::chat::Conversation;
+use crate::chat::attachments::Attachments;
 use crate::chat::commands::{self, Outcome};
 use crate::exit::Failure;
 use crate::opening::Which;
@@ -112,12 +113,12 @@ impl Hosted {
     pub async fn prompt(&self, blocks: Vec<acp::ContentBlock>) -> wire::Answer<StopReason> {
         let mut cancels = self.cancels.subscribe();
         let state = &mut *self.state.lock().await;
-        let (text, parts) = prompt::read(blocks, state.conversation.workspace().as_deref())?;
+        let (text, attachments) = prompt::read(blocks, state.conversation.workspace().as_deref())?;
         if cancels.has_changed().unwrap_or(true) {
             return Ok(StopReason::Cancelled);
         }
         state.notices.drain(..).for_each(|notice| self.updates.borrow().notice(&notice));
-        let Some(run) = self.start(&mut state.conversation, text, parts).await.map_err(failed)? else {
+        let Some(run) = self.start(&mut state.conversation, text, attachments).await.map_err(failed)? else {
             return Ok(StopReason::EndTurn);
         };
         let result = self.follow(state, run, &mut cancels).await.map_err(failed)?;
@@ -141,7 +142,7 @@ impl Hosted {
         &self,
         conversation: &mut Conversation,
         mut text: String,
-        parts: Vec<hame::Part>,
+        attachments: Attachments,
     ) -> Result<Option<Run>, Failure> {
         if let Some((name, argument)) = commands::parse(&text) {
             if LEFT_TO_THE_EDITOR.contains(&name) {
@@ -170,8 +171,10 @@ impl Hosted {
                 _ => return Ok(None),
             }
         }
-        conversation.held_parts.extend(parts);
-        let (prompt, notes) = conversation.prompt(&text, true)?;
+        conversation.held_parts.extend(attachments.parts);
+        // The text may be pasted or come from a program, and the editor does not show what an `@` in it attaches.
+        let (prompt, mut notes) = conversation.prompt(&text, false)?;
+        notes.extend(attachments.notes);
         notes.iter().filter(|note| note.starts_with("not")).for_each(|note| self.updates.borrow().notice(note));
         let session = conversation.session().await?;
         if !prompt.is_blank() && session.info().await?.status == Status::Waiting && session.cancel().await? {

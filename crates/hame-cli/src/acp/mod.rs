@@ -186,5 +186,6 @@ fn describe(info: &SessionInfo, wanted: Option<&Path>) -> Option<acp::SessionInf
     let origin = Origin::of(info).ok()??;
     let mut folders = info.workspace.as_deref().into_iter().chain(origin.folder());
     let folder = folders.find(|folder| wanted.is_none_or(|wanted| wanted == *folder))?;
-    Some(acp::SessionInfo::new(info.id.clone(), folder).title(info.title.clone()).updated_at(moment(info.updated)))
+    let title = Some(info.title.clone()).filter(|title| !title.is_empty());
+    Some(acp::SessionInfo::new(info.id.clone(), folder).title(title).updated_at(moment(info.updated)))
 }

@@ -7,14 +7,15 @@ use base64::Engine;
 use hame::Part;
 
 use super::wire::{Answer, error};
-use crate::chat::attachments::mention;
+use crate::chat::attachments::{Attachments, mention};
 
-/// Its words, in which a linked file is mentioned as at a terminal, and what else it holds.
-pub fn read(blocks: Vec<ContentBlock>, workspace: Option<&Path>) -> Answer<(String, Vec<Part>)> {
+/// Its words, and the files and images that come with them. The person chose a linked file, so it may lie anywhere.
+pub fn read(blocks: Vec<ContentBlock>, workspace: Option<&Path>) -> Answer<(String, Attachments)> {
     let wrong =
         |why: &dyn ToString| error(ErrorCode::InvalidParams, format!("the prompt cannot be used: {}", why.to_string()));
     let decode = |data: &str| base64::engine::general_purpose::STANDARD.decode(data).map_err(|why| wrong(&why));
     let (mut text, mut parts) = (String::new(), Vec::new());
+    let mut links = Vec::new();
     let mut add = |words: &str| {
         if !text.is_empty() && !text.ends_with(char::is_whitespace) && !words.starts_with(char::is_whitespace) {
             text.push(' ');
@@ -25,7 +26,10 @@ pub fn read(blocks: Vec<ContentBlock>, workspace: Option<&Path>) -> Answer<(Stri
         match block {
             ContentBlock::Text(block) => add(&block.text),
             ContentBlock::ResourceLink(link) => match file(&link.uri, workspace) {
-                Some((path, place)) => add(&(mention(&path) + &place)),
+                Some((path, place)) => {
+                    links.push(mention(&path));
+                    add(&(path + &place));
+                }
                 None => add(&link.uri),
             },
             ContentBlock::Image(image) => {
@@ -44,7 +48,9 @@ pub fn read(blocks: Vec<ContentBlock>, workspace: Option<&Path>) -> Answer<(Stri
             _ => return Err(wrong(&"hame takes text, images and files")),
         }
     }
-    Ok((text, parts))
+    let mut attachments = Attachments::of(&links.join(" "), workspace.unwrap_or(Path::new("/")), true);
+    attachments.parts.append(&mut parts);
+    Ok((text, attachments))
 }
 
 /// The path of a `file:` address, from the workspace if it lies there, and the lines that it points at.

@@ -9,6 +9,8 @@ use crate::setup::AgentArgs;
 
 /// Such as `development`.
 const LONGEST_PLAIN_WORD: usize = 11;
+/// How the names of settings end, such as `AWS_REGION` and `PGHOST`.
+const SETTING_NAMES: &str = "bucket database env environment host model namespace org owner project region repo repository user username version zone";
 
 /// `agent` with each of `servers` that it can take, and a notice for each that it cannot. None of them can fail a turn.
 pub fn add(mut agent: Agent, setup: &Setup, args: &AgentArgs, notices: &mut Vec<String>) -> Result<Agent, Failure> {
@@ -46,10 +48,26 @@ pub fn add(mut agent: Agent, setup: &Setup, args: &AgentArgs, notices: &mut Vec<
     Ok(agent)
 }
 
-/// Whether a value is plainly no secret. Hiding a path or a common word would spoil every file that has it.
+/// Whether a value is plainly no secret. Hiding a path, an address or a common word would spoil every file that has it.
 fn is_setting(name: &str, value: &str) -> bool {
     let is_word = value.len() <= LONGEST_PLAIN_WORD && value.bytes().all(|byte| byte.is_ascii_lowercase());
     let is_path =
         std::env::split_paths(value).any(|path| path.is_absolute() && path.exists()) && value.starts_with('/');
-    is_path || value == "application/json" || (is_word && !hame::words::looks_secret(name))
+    let is_plain = is_word || is_plain_address(value) || is_named_setting(name, value);
+    is_path || value == "application/json" || (is_plain && !hame::words::looks_secret(name))
+}
+
+/// A URL with no place for a credential. A webhook has its own in a long part of its path.
+fn is_plain_address(value: &str) -> bool {
+    let Ok(url) = url::Url::parse(value) else { return false };
+    let has_login = !url.username().is_empty() || url.password().is_some();
+    let has_more = url.query().is_some() || url.fragment().is_some() || value.contains(';');
+    let has_long_part = url.path().split('/').any(|part| part.len() > LONGEST_PLAIN_WORD);
+    url.has_host() && !has_login && !has_more && !has_long_part
+}
+
+fn is_named_setting(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let is_one_name = value.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    is_one_name && SETTING_NAMES.split(' ').any(|ending| name.ends_with(ending))
 }

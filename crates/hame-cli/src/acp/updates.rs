@@ -68,7 +68,11 @@ impl Updates {
                 let diff = edit
                     .as_ref()
                     .map(|edit| acp::Diff::new(self.path(&edit.path), &edit.new).old_text(edit.old.clone()));
-                let content = diff.map_or_else(|| fenced("", output), Into::into);
+                // The result of a call that was cut off lacks what it had printed.
+                let printed = self.open.get(call).filter(|_| *status == CallStatus::Error);
+                let printed = printed.filter(|printed| !output.contains(printed.trim_end()));
+                let output = printed.cloned().unwrap_or_default() + output;
+                let content = diff.map_or_else(|| fenced("", &output), Into::into);
                 self.end(call, *status == CallStatus::Ok && exit_code.unwrap_or(0) == 0, content);
             }
             Event::Notice { message, .. } => self.notice(message),
@@ -239,7 +243,7 @@ fn kind_of(tool: &str) -> ToolKind {
     match tool {
         "read_file" | "read_output" => ToolKind::Read,
         "edit_file" | "write_file" => ToolKind::Edit,
-        "grep" | "glob" | "find_tools" => ToolKind::Search,
+        "grep" | "list_files" | "find_tools" => ToolKind::Search,
         "bash" | "job" => ToolKind::Execute,
         "plan" => ToolKind::Think,
         "connect" => ToolKind::Fetch,

@@ -126,7 +126,7 @@ fn read(input: &mut impl BufRead, longest: u64) -> Option<Incoming> {
         Ok(_) => Default::default(),
         Err(why) => {
             return Some(Incoming::Broken {
-                id: Value::Null,
+                id: leading_id(&line),
                 error: error(ErrorCode::ParseError, format!("no JSON: {why}")),
             });
         }
@@ -145,7 +145,7 @@ fn read(input: &mut impl BufRead, longest: u64) -> Option<Incoming> {
     })
 }
 
-/// The id of a message of which only the start was kept, so that the editor does not wait for ever.
+/// The id of a message that cannot be read whole, so that the editor does not wait for ever.
 fn leading_id(start: &[u8]) -> Value {
     let head = String::from_utf8_lossy(&start[..start.len().min(512)]);
     let before_params = head.split_once("\"params\"").map(|(head, _)| format!("{head}\"params\":0}}"));
