@@ -48,7 +48,7 @@ pub fn read(blocks: Vec<ContentBlock>, workspace: Option<&Path>) -> Answer<(Stri
             _ => return Err(wrong(&"hame takes text, images and files")),
         }
     }
-    let mut attachments = Attachments::of(&links.join(" "), workspace.unwrap_or(Path::new("/")), true);
+    let mut attachments = Attachments::of(&links.join(" "), workspace.unwrap_or(Path::new("/")), Path::new(""), true);
     attachments.parts.append(&mut parts);
     Ok((text, attachments))
 }
