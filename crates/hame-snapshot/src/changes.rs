@@ -46,8 +46,8 @@ impl Changes {
     /// Undoing one span after another would pass through states that a second try could not tell from a user's edit.
     pub fn during(store: &dyn Store, spans: &[Span]) -> Result<Self> {
         let mut changes = Self::default();
-        for (index, &span) in spans.iter().enumerate() {
-            changes.add(store, index, span)?;
+        for (index, &(before, after)) in spans.iter().enumerate() {
+            changes.compare(store, vec![(PathBuf::new(), Some(before), Some(after))], (index, after))?;
         }
         changes.keep_folders_of_others();
         changes.paths.retain(|_, change| change.edited || !alike(change.before.as_ref(), change.after.as_ref()));
@@ -74,8 +74,20 @@ impl Changes {
         }
     }
 
-    fn add(&mut self, store: &dyn Store, index: usize, (before, after): Span) -> Result<()> {
-        let mut level = vec![(PathBuf::new(), Some(before), Some(after))];
+    /// The changes that deleting all that `tree` holds at `folder` would make.
+    pub fn emptying(store: &dyn Store, folder: &Path, tree: Id, seen: (usize, Id)) -> Result<Self> {
+        let mut changes = Self::default();
+        changes.compare(store, vec![(folder.to_owned(), Some(tree), None)], seen)?;
+        Ok(changes)
+    }
+
+    /// Notes what differs at any depth in the folders of `level`, each of which has its old and its new tree.
+    fn compare(
+        &mut self,
+        store: &dyn Store,
+        mut level: Vec<(PathBuf, Option<Id>, Option<Id>)>,
+        (index, after): (usize, Id),
+    ) -> Result<()> {
         let mut visited = 0;
         loop {
             level.retain(|(_, old, new)| old != new);

@@ -36,7 +36,10 @@ pub fn describe(rewind: &Rewind, undone: bool) -> String {
     let what = if undone { "rewind" } else { "turn" };
     let mut lines = vec![format!("Took back the last {what}; the session now has {}.", count(rewind.turns, "turn"))];
     let paths = |heading, paths: &[std::path::PathBuf], most| listed(heading, paths.iter().map(|it| shown(it)), most);
-    lines.extend(paths("Restored", &rewind.restored, GLIMPSE));
+    let mut put_back = rewind.restored.clone();
+    put_back.retain(|path| rewind.removed.binary_search(path).is_err());
+    lines.extend(paths("Restored", &put_back, GLIMPSE));
+    lines.extend(paths("Removed", &rewind.removed, GLIMPSE));
     lines.extend(paths("Kept, since someone else may have changed them", &rewind.kept, usize::MAX));
     lines.extend(paths("Set aside under a new name, since each may be the only copy", &rewind.set_aside, usize::MAX));
     let unrestored = format!("Changed by the {what}, and could not be restored");
@@ -44,6 +47,9 @@ pub fn describe(rewind: &Rewind, undone: bool) -> String {
     lines.extend(paths("In no snapshot, so any change inside is still there", &rewind.unwatched, GLIMPSE));
     if rewind.unrecorded {
         lines.push("The turn could change files while no snapshot was kept; such changes are still there.".into());
+    }
+    if !undone && !rewind.restored.is_empty() {
+        lines.push("If this took back an edit of yours, undo the rewind before the session goes on.".into());
     }
     if rewind.repeated {
         lines.push("That was done by an earlier run, which was cut short. This one has changed nothing more.".into());

@@ -46,8 +46,22 @@ fn files_are_written_out_and_rewind_names_what_it_restored_and_kept() {
     world.hame(&["files", "s", "copy"]).exits(0);
     assert_eq!(world.read("copy/made"), "agent\n");
     world.write("workspace/edited", "mine");
-    world.hame(&["rewind", "s"]).exits(0).says("Restored:\n  made").says("changed them:\n  edited").says("0 turns");
+    world
+        .hame(&["rewind", "s"])
+        .exits(0)
+        .says("0 turns.\nRemoved:\n  made")
+        .says("changed them:\n  edited")
+        .says("undo the rewind before the session goes on");
     assert_eq!((world.read("workspace/made"), world.read("workspace/edited")), (String::new(), "mine".into()));
+    world.hame(&["rewind", "s", "--undo"]).exits(0).says("Restored:\n  made");
+}
+
+#[test]
+fn rewind_says_that_the_workspace_is_gone() {
+    let world = World::new(SANDBOX, &[bash("touch made"), say("Done.")]);
+    world.run(&["go"]).exits(0);
+    std::fs::rename(world.root.join("workspace"), world.root.join("elsewhere")).unwrap();
+    world.hame(&["rewind", "s"]).exits(1).says("is gone (if it was moved");
 }
 
 #[test]

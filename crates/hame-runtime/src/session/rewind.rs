@@ -29,6 +29,9 @@ pub struct Rewind {
     /// The files, links and folders that were put back or removed, and git's references.
     #[serde(serialize_with = "lossy_paths")]
     pub restored: Vec<PathBuf>,
+    /// Those of `restored` that were removed from a local session's workspace, in order.
+    #[serde(serialize_with = "lossy_paths")]
+    pub removed: Vec<PathBuf>,
     /// Those that stay, because they were changed outside the turn's calls and hooks, or were moved in from elsewhere.
     #[serde(serialize_with = "lossy_paths")]
     pub kept: Vec<PathBuf>,
@@ -169,9 +172,12 @@ impl Store {
             _ => {
                 let Some(start) = snapshots.take_for(claim.head(), None).await? else {
                     let folder = claim.head().header.workspace.as_deref().unwrap_or_default();
-                    return Err(Error::failed(format!(
-                        "the workspace {folder} is gone or too large; nothing was changed"
-                    )));
+                    let cause = if std::path::Path::new(folder).is_dir() {
+                        "has too many files for a snapshot"
+                    } else {
+                        "is gone (if it was moved, move it back first)"
+                    };
+                    return Err(Error::failed(format!("the workspace {folder} {cause}; nothing was changed")));
                 };
                 claim.state().going_back = Some(GoingBack::Begun { direction, start: start.clone() });
                 claim.commit(records, CommitOptions::default()).await?;

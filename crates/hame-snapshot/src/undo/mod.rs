@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use rustix::io::Errno;
 
-use crate::changes::{Change, Changes, is_folder, is_skipped_folder, or_dot};
+use crate::changes::{Change, Changes, is_folder, is_in_git, is_skipped_folder, or_dot};
 use crate::disk::{self, Place, Root};
 use crate::error::Doing;
 use crate::store::Download;
@@ -35,6 +35,8 @@ pub struct Undo {
 pub struct Report {
     /// What was put back or removed.
     pub restored: Vec<PathBuf>,
+    /// Those of `restored` that were removed, git's references aside.
+    pub removed: Vec<PathBuf>,
     /// What stays, since it changed between the spans or after them, or was moved in from elsewhere.
     pub kept: Vec<PathBuf>,
     /// The new names of files that were in the way, and that may be the only copy.
@@ -64,6 +66,7 @@ pub(crate) fn run(store: &dyn Store, folder: &Path, undo: &Undo, now: Id) -> Res
     let git = GitFolders::adjust(store, &mut changes, now)?;
     let moved = moves::move_back(&mut root, &mut changes);
     let saved = moves::set_aside(&mut root, &mut changes, undo.since);
+    add_files_lost_from_view(store, &mut root, &mut changes)?;
 
     let mut report = Report { kept: saved.kept, set_aside: saved.set_aside, ..Report::default() };
     let mut undone: BTreeSet<PathBuf> = report.set_aside.iter().cloned().collect();
@@ -96,7 +99,36 @@ pub(crate) fn run(store: &dyn Store, folder: &Path, undo: &Undo, now: Id) -> Res
     report.kept.extend(git.kept.iter().cloned());
     report.unwatched = unwatched(store, now)?;
     tidy(&mut report, &git);
+    for path in &report.restored {
+        let is_new = changes.get(path).is_some_and(|change| change.before.is_none());
+        // A reference whose file is new may have been a packed one before, and so is still there.
+        if is_new && !path.parent().is_some_and(is_in_git) {
+            report.removed.push(path.clone());
+        }
+    }
     Ok((report, undone))
+}
+
+/// Snapshots stop looking into a folder once it holds a virtual environment, say, or too many files. What it held
+/// until then is added as deleted, so that whatever is missing now is put back and nothing else is touched.
+fn add_files_lost_from_view(store: &dyn Store, root: &mut Root, changes: &mut BTreeMap<PathBuf, Change>) -> Result<()> {
+    let mut earlier = Vec::new();
+    for (path, change) in changes.iter() {
+        let Some(tree) = change.before.as_ref().and_then(Node::tree) else { continue };
+        let is_out_of_view = matches!(change.after, Some(Node::Skipped(Reason::Rebuilt | Reason::Crowded, _)));
+        if is_out_of_view && moves::holds(root, path, change.before.as_ref()) {
+            earlier.extend(Changes::emptying(store, path, tree, change.seen)?.paths);
+        }
+    }
+    for (path, change) in earlier {
+        // A missing file of git's may be a reference that has been packed and moved since.
+        let is_held = !is_in_git(&path) && !matches!(change.before, Some(Node::Skipped(..)));
+        let is_missing = !root.place(&path).is_ok_and(|place| matches!(place.status(), Ok(Some(_))));
+        if is_held && is_missing {
+            changes.entry(path).or_insert(change);
+        }
+    }
+    Ok(())
 }
 
 fn unwatched(store: &dyn Store, snapshot: Id) -> Result<Vec<PathBuf>> {

@@ -22,6 +22,15 @@ pub(super) fn move_back(root: &mut Root, changes: &mut BTreeMap<PathBuf, Change>
             arrivals.insert(trace.inode, (path, trace));
         }
     }
+    // A folder may be skipped under its old name alone, and snapshots keep no inode of a folder that they hold.
+    for (path, change) in changes.iter() {
+        if change.before.is_none()
+            && is_folder(change.after.as_ref())
+            && let Some(trace) = trace_of(root, path).filter(|trace| trace.folder)
+        {
+            arrivals.entry(trace.inode).or_insert((path, trace));
+        }
+    }
     let mut moves = Vec::new();
     for (origin, change) in changes.iter() {
         let Some(Node::Skipped(_, trace)) = &change.before else { continue };
@@ -117,6 +126,11 @@ fn rename_aside(root: &mut Root, path: &Path) -> Option<PathBuf> {
     None
 }
 
-fn holds(root: &mut Root, path: &Path, node: Option<&Node>) -> bool {
+fn trace_of(root: &mut Root, path: &Path) -> Option<Trace> {
+    let status = root.place(path).ok()?.status().ok()??;
+    Some(status.trace())
+}
+
+pub(super) fn holds(root: &mut Root, path: &Path, node: Option<&Node>) -> bool {
     root.place(path).is_ok_and(|place| place.holds(node).unwrap_or(false))
 }

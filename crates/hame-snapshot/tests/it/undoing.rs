@@ -60,6 +60,40 @@ fn changes_to_what_is_skipped_are_named_and_left() {
 }
 
 #[test]
+fn what_an_undo_removes_is_told_from_what_it_puts_back() {
+    let world = World::new("echo 1 | tee edited deleted > /dev/null");
+    let report = world.undo(&[world.span("echo 2 | tee edited made > /dev/null; rm deleted")]);
+    assert_eq!(names(&report.restored), ["deleted", "edited", "made"]);
+    assert_eq!(names(&report.removed), ["made"]);
+}
+
+#[test]
+fn a_skipped_folder_is_moved_back_from_a_name_that_is_not_ignored() {
+    let world = World::new(
+        "echo node_modules > .gitignore; mkdir -p node_modules/x; echo 1 > node_modules/x/a; ln -s x/a node_modules/b",
+    );
+    let expected = picture(&world.work);
+    let span = world.span("mv node_modules old");
+    let (report, back) = world.undo_with(&[span], Some(SystemTime::now()), &Options::new());
+    assert_eq!(picture(&world.work), expected, "{report:?}");
+    assert_eq!(names(&report.restored), ["node_modules"]);
+    assert!(report.kept.is_empty() && report.unrestored.is_empty(), "{report:?}");
+    world.undo(&[back]);
+    assert_eq!(world.read("old/b"), "1\n");
+}
+
+#[test]
+fn files_come_back_to_a_folder_that_a_span_took_out_of_view() {
+    let world = World::new("echo lab > .gitignore; mkdir -p lab/deep; echo 1 | tee lab/edited lab/deep/gone");
+    let first = world.span("touch lab/pyvenv.cfg");
+    let second = world.span("rm -r lab/deep; echo 2 > lab/edited");
+    let report = world.undo(&[first, second]);
+    assert_eq!([world.read("lab/deep/gone"), world.read("lab/edited")], ["1\n", "2\n"]);
+    assert_eq!(names(&report.restored), ["lab/deep", "lab/deep/gone"]);
+    assert_eq!(names(report.unrestored.iter().map(|each| &each.path)), ["lab"]);
+}
+
+#[test]
 fn what_no_snapshot_holds_is_moved_back() {
     let world = World::new(
         "echo node_modules > .gitignore; mkdir -p app/node_modules/x; head -c 500 /dev/urandom > app/large; echo 1 > a",

@@ -79,6 +79,7 @@ impl LocalSnapshots {
         let failed = report.failed.into_iter().map(|(path, reason)| SkippedFile { path, reason });
         let rewind = Rewind {
             restored: report.restored,
+            removed: report.removed,
             kept: report.kept,
             set_aside: report.set_aside,
             unrestored: report.unrestored.into_iter().map(skipped_file).chain(failed).collect(),
