@@ -39,6 +39,9 @@ pub struct AgentArgs {
     /// Whether the command goes on with the session's last turn, which then keeps the last two options.
     #[arg(skip)]
     pub continues_turn: bool,
+    /// Whether commands start at the workspace's root, whatever the current folder.
+    #[arg(skip)]
+    pub starts_at_root: bool,
     /// The MCP servers that an editor adds.
     #[arg(skip)]
     pub editors_servers: Vec<McpServer>,
@@ -86,6 +89,9 @@ impl AgentArgs {
         }
         if self.continues_turn {
             options = options.continuing_turn();
+        }
+        if self.starts_at_root {
+            options = options.starting_at_root();
         }
         Ok(options.load(stored)?)
     }

@@ -23,7 +23,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Exit {
     let mut signals = Signals::catch()?;
-    let setup = args.agent.setup(None)?;
+    let setup = AgentArgs { starts_at_root: true, ..args.agent }.setup(None)?;
     let agent = setup.agent()?;
     for notice in setup.notices() {
         tell_note(notice);

@@ -124,6 +124,15 @@ fn from_a_subfolder_the_repository_is_the_workspace_and_its_config_holds() {
 }
 
 #[test]
+fn once_the_subfolder_is_gone_only_a_command_that_names_its_folder_runs() {
+    let replies = [bash("mv ../app ../moved"), bash("touch stray"), bash("cd / && echo ran-$((6 * 7))"), say("Done.")];
+    let world = world_with("", &replies);
+    world.hame_in("workspace/app", &["run", "--session", "s", "go"]).exits(0);
+    world.hame(&["show", "s"]).prints("commands start in app, which is gone").prints("ran-42");
+    assert!(!exists(&world, "workspace/stray") && !exists(&world, "workspace/moved/stray"));
+}
+
+#[test]
 fn the_search_stops_at_the_repository_and_the_workspace_never_widens_to_home() {
     let world = world_with("", &[]);
     world.write("hame.toml", "not even TOML");

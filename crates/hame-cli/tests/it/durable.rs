@@ -78,6 +78,23 @@ fn signal(process: &Child, signal: Signal) {
 }
 
 #[test]
+fn the_subfolder_in_which_a_worker_starts_is_nothing_to_its_sessions() {
+    let fleet = Fleet::new(SANDBOX, &[bash("touch made"), say("Done.")]);
+    let project = fleet.world.root.join("project");
+    fs::create_dir_all(project.join(".git")).unwrap();
+    fs::create_dir(project.join("deploy")).unwrap();
+    fleet.world.write("project/.git/HEAD", "ref: refs/heads/main\n");
+    fleet.world.configure("project/hame.toml", &format!("name = \"{}\"\n[sandbox]", fleet.id));
+    fleet.world.hame_in("project/deploy", &["trust"]).exits(0);
+
+    let mut worker = fleet.command(&["worker"]);
+    worker.current_dir(project.join("deploy")).stdout(Stdio::null()).stderr(Stdio::null());
+    let _worker = Running(worker.spawn().unwrap());
+    finish(fleet.begin("go")).exits(0);
+    fleet.hame("diff", &[]).prints("b/made");
+}
+
+#[test]
 fn a_lost_worker_is_replaced_and_neither_repeats_nor_overwrites_anything() {
     let replies = [bash("echo once >> log; echo out > .gitignore; touch out"), call("pay", json!({}))];
     let replies = [&replies[..], &[bash("echo after >> log; ls"), say("Done.")]].concat();

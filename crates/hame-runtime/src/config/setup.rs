@@ -27,6 +27,7 @@ pub struct Options {
     hosts: Vec<String>,
     read_only: bool,
     continues_turn: bool,
+    starts_at_root: bool,
 }
 
 /// A config that may be used, with what its session is to remember of it.
@@ -50,6 +51,7 @@ impl Options {
             hosts: Vec::new(),
             read_only: false,
             continues_turn: false,
+            starts_at_root: false,
         }
     }
 
@@ -90,6 +92,13 @@ impl Options {
         self
     }
 
+    /// Has commands start at the workspace's root, though the folder lies below it. That suits a worker, whose own
+    /// folder says nothing about its sessions' files.
+    pub fn starting_at_root(mut self) -> Self {
+        self.starts_at_root = true;
+        self
+    }
+
     /// The config for a new session, or for going on with `session`. A file that was merely found must be trusted.
     pub fn load(&self, session: Option<&SessionInfo>) -> Result<Setup> {
         let remembered = session.map(Origin::of).transpose()?.flatten().unwrap_or_default();
@@ -103,7 +112,7 @@ impl Options {
 
         let earlier_workspace = remembered.workspace.clone().or_else(|| session?.workspace.clone());
         self.choose_workspace(&mut config, &remembered, earlier_workspace.as_deref(), &mut notices)?;
-        if found || config.file().is_none() {
+        if !self.starts_at_root && (found || config.file().is_none()) {
             config.start_folder = start_folder(&config, &folder)?;
         }
 

@@ -30,7 +30,16 @@ impl Store {
         let mut spans = Vec::new();
         let mut state = head.state.clone();
         while state.machine.turns() >= turn.unwrap_or(1) {
-            let Some(earlier) = state_before_turn(&records, &state).await? else { break };
+            let Some(earlier) = state_before_turn(&records, &state).await? else {
+                if !self.is_durable() {
+                    break;
+                }
+                let last = state.machine.turns();
+                let why = "version 1 of the durable store did not record what a turn changed";
+                let remedy = "ask for a later turn, or write out the session's files";
+                let message = format!("session {id} has no diff up to turn {last}, since {why}; {remedy}");
+                return Err(Error::new(ErrorKind::Refused, message));
+            };
             if turn.is_none_or(|turn| turn == state.machine.turns()) {
                 spans.extend(spans_of_turn(&earlier, &state).into_iter().rev());
             }

@@ -74,6 +74,7 @@ async fn a_session_that_waits_in_the_first_format_can_be_approved() {
     assert!(rig.was_told("Mind the gap."));
 
     assert!(session.store().replay(SESSION, &rig.agent).await.unwrap_err().to_string().contains("kept no journal"));
+    assert!(session.diff(None).await.unwrap_err().to_string().contains("has no diff up to turn"));
     session.delete().await.unwrap();
     assert!(!holds(&rig.path("store/records"), "echo kept"));
 }

@@ -118,8 +118,7 @@ impl Shell {
     async fn prelude(&self, context: &Context, workspace: &dyn Workspace, program: &str, line: &str) -> String {
         let mut prelude = self.mailbox.prelude(context, workspace, program, line).await;
         if let Some(folder) = &context.scope.agent.start_folder {
-            // A line that was meant for one folder must not run in another.
-            prelude += &format!("cd ./{} || exit; ", quote(folder));
+            prelude += &enter(folder, workspace.root(), line);
         }
         prelude
     }
@@ -159,8 +158,25 @@ impl Shell {
 }
 
 /// A path as one word of a shell line.
-fn quote(path: &Path) -> String {
+fn quote(path: impl AsRef<Path>) -> String {
+    let path = path.as_ref();
     format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
+}
+
+/// Goes to the folder in which commands start. If that is gone, a line that was meant for it must not run in another,
+/// so only one that begins by going to an absolute path runs.
+fn enter(folder: &Path, root: &Path, line: &str) -> String {
+    let go = format!("cd ./{} 2>/dev/null", quote(folder));
+    let destination = line.trim_start().strip_prefix("cd ").unwrap_or_default();
+    if destination.trim_start_matches([' ', '"', '\'']).starts_with('/') {
+        return format!("{go}; ");
+    }
+    let advice = format!(
+        "This did not run: commands start in {}, which is gone or closed. Begin each with `cd {} &&`.",
+        folder.display(),
+        quote(root)
+    );
+    format!("{go} || {{ printf '%s\\n' {} >&2; exit 1; }}; ", quote(advice))
 }
 
 /// Whether a line has an `&` that is no part of `&&` or of a redirection.
