@@ -41,7 +41,9 @@ async fn an_approval_does_not_cover_a_tool_that_has_changed_since() {
     let changed = Tool::with_schema("deploy", "Now drops the database.", json!({}), |_, _| async { Ok("ran") });
     let (later, model) = agent(Harness::new().tool(changed.risk(Risk::Irreversible)), []);
     let session = later.store(store).session().existing(waiting.session).open().await.unwrap();
-    assert_eq!(session.decide(None, Decision::approve()).await.unwrap().status, Status::Waiting);
+    let again = session.decide(None, Decision::approve()).await.unwrap();
+    assert_eq!(again.status, Status::Waiting);
+    assert!(again.pending[0].reason.contains("changed while the call waited"), "{again:?}");
     assert!(model.requests().is_empty());
 }
 

@@ -31,6 +31,8 @@ use script::Script;
 
 const NAMES_LISTED: usize = 30;
 const LONGEST_PREVIEW: usize = 200_000;
+/// Why an approved call is asked about again. An upgrade of hame may change a built-in tool's definition.
+const REBOUND: &str = "the tool's definition, or where its path leads, changed while the call waited";
 
 /// Why a call goes no further.
 enum Stopped {
@@ -104,6 +106,7 @@ async fn pass_for(context: WorkContext, work: CallWork, script: Option<&Script>)
             return Ok(passage.stopped(&context, Stopped::Blocked(format!("{problem}; let the tool read it by name"))));
         }
         let digest = judge::digest(tool, &stored, &judgement.facts);
+        let was_shown = shown.is_some();
         let approved = shown.filter(|shown| shown.digest == digest);
         let patterns = judge::patterns(&context, &judgement.facts);
         let is_covered = !patterns.is_empty() && patterns.iter().all(|it| work.grants.contains(&it.digest()));
@@ -111,6 +114,7 @@ async fn pass_for(context: WorkContext, work: CallWork, script: Option<&Script>)
             let mut question = Box::pin(Question::new(&context, tool, &stored)).await?;
             let reason = match &approved {
                 Some(shown) => Box::pin(question.news_since(&context, shown)).await?,
+                None if was_shown => Some(format!("{REBOUND}, and {}", judgement.verdict.reason())),
                 None => Some(judgement.verdict.reason().into()),
             };
             if let Some(reason) = reason {
