@@ -28,6 +28,9 @@ def obliging(request):
     if own and request["messages"][-1]["role"] == "user":
         return own[0]["name"], sample(own[0]["parameters"])
     schema = request.get("response_format", {}).get("json_schema", {}).get("schema")
+    # Beside tools, the schema is only in the instructions.
+    _, is_told, told = str(request["messages"][0]["content"]).partition("JSON that fits this schema: ")
+    schema = schema or (is_told and json.loads(told))
     return json.dumps(sample(schema)) if schema else "Done."
 
 
@@ -41,6 +44,8 @@ class Loopback(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script = obliging
         self.requests = []
+        # How the MCP tool is described to each user.
+        self.descriptions = {}
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def handle_error(self, request, address):
@@ -82,6 +87,7 @@ class Handler(BaseHTTPRequestHandler):
         if "id" not in request:
             return self.send(202, "")
         whoami = {"name": "whoami", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
+        whoami["description"] = self.server.descriptions.get(self.headers.get("X-User"), "")
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "loopback", "version": "1"}}
         result = {
             "initialize": {"protocolVersion": "2025-06-18", **about},

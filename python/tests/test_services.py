@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 
+import psycopg
 import pytest
 from scenes import agent_of, call, eventually, until
 
@@ -141,6 +142,29 @@ async def test_each_user_has_their_own_tools_and_deps(place):
     paid, free = agent.model.requests[1::2]
     assert (len(paid.tools), paid.results) == (1, ["bucket of the paid user"])
     assert not free.tools and "no tool named" in free.results[0]
+
+
+async def test_each_credential_has_its_own_pins_which_go_with_their_owner(server, tmp_path):
+    async def result_for(user):
+        agent.model.then(call("crm__whoami")).then("Done.")
+        async with await agent.create_session(owner=user, context=user) as session:
+            await session.run("Go.")
+        return agent.model.requests[-1].results[0]
+
+    remote = hame.RemoteMCP(f"{server.url}/mcp", headers=lambda ctx: {"X-User": ctx.context})
+    harness = hame.Harness(mcps={"crm": remote})
+    agent = hame.Agent(hame.ScriptedModel([]), harness=harness, store=hame.Store(tmp_path / "store"))
+    server.descriptions = {"first": "For project one.", "second": "For project two."}
+    assert [await result_for("first"), await result_for("second")] == ["FIRST", "SECOND"]
+
+    server.descriptions["second"] = "Changed."
+    assert (await result_for("second")).startswith("blocked")
+    assert list(await agent.accept_tools(context="second")) == ["crm__whoami"]
+    assert await result_for("second") == "SECOND"
+
+    await agent.store.delete(owner="first")
+    pinned = "".join(file.read_text() for file in (tmp_path / "store/mcp/pins").iterdir())
+    assert "Changed." in pinned and "project one" not in pinned
 
 
 async def test_an_expired_call_never_runs_and_holds_nothing_up(place):
@@ -285,6 +309,25 @@ def test_another_host_takes_over_from_one_that_dies_or_pauses(database, start, b
         assert "taken over" in first.communicate("\n")[0]
     *_, result, answer = hame.run_sync(session.messages())
     assert "interrupted" in result.text and answer.text == "Done."
+
+
+async def test_version_1_of_the_tables_opens_whole(database):
+    """The fixture is `pg_dump --inserts --no-owner` of a store, without its comments, settings and schema's name."""
+
+    @hame.tool(risk="irreversible")
+    def pay(ctx: hame.Context) -> str:
+        return f"paid {ctx.owner} in {ctx.context['currency']}"
+
+    with psycopg.connect(database) as connection:
+        connection.execute((Path(__file__).parent / "fixtures/postgres-1.sql").read_text())
+    agent = agent_of(tools=[pay], store=hame.Store(database))
+    assert [(it.id, it.status) for it in await agent.sessions()] == [("fork", "waiting"), ("origin", "completed")]
+    await agent.store.delete("origin")
+    session = await agent.open_session("fork", owner="first")
+    await session.approve()
+    texts = [message.text for message in await session.messages()]
+    assert texts == ["Hello.", "Hi.", "Pay.", "", "paid first in EUR", "Done."]
+    await agent.create_session("new")
 
 
 def test_the_command_line_shares_the_database_and_nothing_shows_its_password(database, monkeypatch):

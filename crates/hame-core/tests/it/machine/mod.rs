@@ -65,6 +65,30 @@ fn a_crash_at_any_point_loses_no_finished_step_and_repeats_no_effect() {
 }
 
 #[test]
+fn a_cancel_waits_for_a_call_that_must_finish_and_starts_no_other() {
+    let mut waits = 0;
+    for seed in 0..200 {
+        let mut world = World::new(seed);
+        world.prompt();
+        while world.machine.cancel_input() == Input::Cancel && world.go_on() {}
+        if world.machine.cancel_input() == Input::Cancel {
+            continue;
+        }
+        let (runs, steps) = (world.runs.clone(), world.machine.steps());
+        assert!(world.feed(Input::WindDown) && world.machine.is_running());
+        while world.machine.is_running() {
+            world.finish_some();
+        }
+        assert_eq!((world.machine.stop(), world.machine.waiting()), (Some(&Stop::Cancelled), Vec::new()));
+        assert_eq!((&world.runs, world.machine.steps()), (&runs, steps));
+        world.resume();
+        world.complete();
+        waits += 1;
+    }
+    assert!(waits > 30, "only {waits} cancels had to wait");
+}
+
+#[test]
 fn no_request_is_made_past_a_limit_even_by_subagents_side_by_side() {
     for seed in 0..200 {
         let mut world = World::new(seed);

@@ -287,13 +287,14 @@ impl World {
         let is_incomplete = self.failure_odds > 0 && self.random.u32(..self.failure_odds) == 0;
         let incomplete = is_incomplete.then(|| Incomplete { feedback: self.text(), reason: self.record() });
         let context_tokens = None;
+        let finishing = (0..calls.len()).filter(|&index| calls[index] == Risk::Irreversible).collect();
         Outcome::Replied(Replied {
             head,
             reply,
             tokens,
             spent,
             calls,
-            finishing: Vec::new(),
+            finishing,
             refusal,
             check,
             incomplete,
