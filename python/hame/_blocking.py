@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_SECONDS_OF_GRACE = 3
 _SECONDS_TO_CLOSE = 2
 _of_thread = threading.local()
 
@@ -55,7 +56,8 @@ def run_sync(awaitable: Awaitable[T]) -> T:
 
     Each thread keeps one event loop for this, so a client that a tool has made works in that thread's next call too.
     Where a loop is running already, as in a notebook, the kept one runs in another thread.
-    Ctrl-C cancels the work, and ends its commands, before `KeyboardInterrupt` is raised.
+    Ctrl-C cancels the work, and ends its commands, before `KeyboardInterrupt` is raised. An irreversible
+    function that is running gets three seconds to finish.
     """
 
     async def main() -> T:
@@ -71,8 +73,14 @@ def run_sync(awaitable: Awaitable[T]) -> T:
         return outcome.result()
     finally:
         if not outcome.done():
-            loop.call_soon_threadsafe(task.cancel)
+            loop.call_soon_threadsafe(_interrupt, task)
             concurrent.futures.wait([outcome])
+
+
+def _interrupt(task: asyncio.Task[Any]) -> None:
+    """Cancels the task, and soon afterwards its wait for an irreversible function, which may never end."""
+    task.cancel()
+    task.get_loop().call_later(_SECONDS_OF_GRACE, task.cancel)
 
 
 def _finish(task: asyncio.Task[T]) -> T:
@@ -99,7 +107,7 @@ def _interrupt_cancels(task: asyncio.Task[Any]) -> Iterator[None]:
         if was_interrupted or task.done():
             raise KeyboardInterrupt
         was_interrupted = True
-        task.get_loop().call_soon_threadsafe(task.cancel)
+        task.get_loop().call_soon_threadsafe(_interrupt, task)
 
     signal.signal(signal.SIGINT, interrupt)
     try:

@@ -7,7 +7,7 @@ import atexit
 import errno
 import os
 import weakref
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -17,7 +17,7 @@ from ._bridge import Job, perform
 from ._callbacks import Callbacks
 from ._checks import checked_prompt, session_id, string
 from ._context import encoded
-from ._errors import ConfigError, Refused
+from ._errors import ConfigError, Refused, TurnFailed
 from ._messages import Message
 from ._records import Diff, Difference, PendingCall, Rewind, SessionInfo, from_json
 from ._result import Answer, RunResult
@@ -133,14 +133,20 @@ class Session(Generic[Answer]):
 
     async def read_file(self, path: str | os.PathLike[str]) -> bytes:
         """A file of its workspace. A path or a link that leads out of the workspace is refused."""
-        content: bytes | None = await perform(lambda job: self._native.read_file(job, path), self._callbacks().serve)
+        content: bytes | None = await self._on_file(lambda job: self._native.read_file(job, path))
         if content is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
         return content
 
     async def write_file(self, path: str | os.PathLike[str], content: bytes | str) -> None:
         """Replaces or creates a file in its workspace, and makes its folders. A durable session must be at rest."""
-        await perform(lambda job: self._native.write_file(job, path, encoded(content)), self._callbacks().serve)
+        await self._on_file(lambda job: self._native.write_file(job, path, encoded(content)))
+
+    async def _on_file(self, start: Callable[[_native.Job], None]) -> Any:
+        try:
+            return await perform(start, self._callbacks().serve)
+        except TurnFailed as failure:
+            raise OSError(str(failure)) from None
 
     async def write_files(self, folder: str | os.PathLike[str]) -> dict[Path, str]:
         """Writes its last workspace snapshot into a new folder. Gives what was left out, each with the reason."""

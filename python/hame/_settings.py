@@ -85,6 +85,8 @@ class Store:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         place = os.fspath(folder)
+        if not place:
+            raise ConfigError("a store takes a folder or a postgres:// URL, and this one is empty")
         self._url = place if _native.Store.is_postgres_url(os.fsdecode(place)) else None
         self.folder = None if self._url else os.path.abspath(os.path.expanduser(place))
         self._in_processes: dict[int, _native.Store] = {}

@@ -265,6 +265,8 @@ async def test_files_go_in_and_come_out_and_nothing_leads_out(place):
                 await session.read_file(path)
         with pytest.raises((hame.Refused, hame.ConfigError)):
             await session.write_file("away/file", "")
+        with pytest.raises((OSError, hame.ConfigError)):
+            await session.read_file("in")
         with pytest.raises(FileNotFoundError):
             await session.read_file("missing/file")
 
@@ -339,6 +341,13 @@ def test_the_command_line_shares_the_database_and_nothing_shows_its_password(dat
     assert "Try [redacted]." in subprocess.run(command, capture_output=True, text=True).stdout
     refused = subprocess.run([*command, "--durable"], capture_output=True, text=True)
     assert refused.returncode and password not in refused.stderr + repr(agent.store)
+
+
+@pytest.mark.parametrize("setting", ["", "host=db password=hunter2", "postgresql+asyncpg://desk:hunter2@db/shop"])
+async def test_a_mistaken_database_setting_makes_no_folder(setting, folder):
+    with pytest.raises(hame.ConfigError, match="postgres://") as refusal:
+        await agent_of(store=hame.Store(setting)).sessions()
+    assert "hunter2" not in str(refusal.value) and not list(folder.iterdir())
 
 
 def test_a_connection_that_a_tool_keeps_works_in_the_next_run_sync():

@@ -111,7 +111,10 @@ pub struct Command {
 /// Whether a store's place is a Postgres database. Such a place may hold a password, so it must not be shown.
 pub fn is_postgres_url(place: &str) -> bool {
     let scheme = place.trim_start().split_once(":/").map_or("", |(scheme, _)| scheme);
+    // Settings as `psql` takes them are refused later, and must not become a folder's name.
+    let first_key = place.split_once('=').map_or("", |(key, _)| key.trim());
     matches!(scheme.split('+').next(), Some("postgres" | "postgresql"))
+        || matches!(first_key, "host" | "hostaddr" | "port" | "dbname" | "user" | "password" | "sslmode")
 }
 
 /// The time in milliseconds since 1970.

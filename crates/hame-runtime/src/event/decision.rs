@@ -9,11 +9,12 @@ pub struct Decision {
     pub(crate) by: String,
     pub(crate) reason: String,
     pub(crate) with_patterns: bool,
+    pub(crate) is_expiry: bool,
 }
 
 impl Decision {
     fn new(kind: machine::Decision, reason: String) -> Self {
-        Self { kind, by: String::new(), reason, with_patterns: false }
+        Self { kind, by: String::new(), reason, with_patterns: false, is_expiry: false }
     }
 
     /// It runs, once.
@@ -39,7 +40,7 @@ impl Decision {
 
     /// What becomes of a call whose time for approval is over.
     pub(crate) fn expired() -> Self {
-        Self::deny("it expired before anyone approved it")
+        Self { is_expiry: true, ..Self::deny("it expired before anyone approved it") }
     }
 
     /// Says who decided, for the record.

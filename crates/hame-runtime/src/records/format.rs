@@ -147,6 +147,9 @@ pub(crate) struct DecisionNote {
     pub at: u64,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
+    /// Whether it was denied because its time was over, and not by a person.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_expiry: bool,
 }
 
 /// One link of a transcript's chain.

@@ -212,7 +212,8 @@ impl Records {
             Closure::Denied(approval) => {
                 let note: DecisionNote = self.get(approval.note).await?;
                 let reason = if note.reason.is_empty() { "no reason was given" } else { &note.reason };
-                (CallStatus::Blocked, format!("a person denied this call: {reason}"))
+                let what = if note.is_expiry { "this call did not run" } else { "a person denied this call" };
+                (CallStatus::Blocked, format!("{what}: {reason}"))
             }
         };
         let Call { id, tool, .. } = self.call(call).await?;

@@ -25,8 +25,13 @@ impl Decision {
         }
         let (approved, reason) =
             (self.kind != machine::Decision::Deny, text::clip(&self.reason, LONGEST_REASON).into());
-        let note =
-            records.put(&DecisionNote { approved, by: text::clip(&self.by, 1_000).into(), at: now_millis(), reason });
+        let note = records.put(&DecisionNote {
+            approved,
+            by: text::clip(&self.by, 1_000).into(),
+            at: now_millis(),
+            reason,
+            is_expiry: self.is_expiry,
+        });
         let mut grants = Vec::new();
         if self.with_patterns {
             grants

@@ -194,7 +194,7 @@ async fn complete(records: &Records, call: &mut RecordedCall, entry: &Entry, at_
     call.verdict = record.judgement.map(|judgement| judgement.verdict);
     call.arguments = record.arguments.unwrap_or(call.arguments.take());
     if let Some(note) = record.decision {
-        let DecisionNote { approved, by, at, reason } = records.get(note).await?;
+        let DecisionNote { approved, by, at, reason, .. } = records.get(note).await?;
         call.decision = Some(RecordedDecision { approved, by, at, reason });
     }
     if let Some(child) = record.thread {
