@@ -221,7 +221,7 @@ async def test_an_agent_in_a_cycle_with_its_tools_is_collected():
 
 async def test_a_started_turn_outlives_its_session_object_and_is_followed_and_cancelled_through_another():
     gate = Gate()
-    agent = agent_of([call("hold"), call("hold")], tools=[gate.hold])
+    agent = agent_of(call("hold"), call("hold"), tools=[gate.hold])
     async with await agent.create_session("s") as session:
         await session.start("Go.")
         with pytest.raises(hame.SessionBusy):
@@ -241,7 +241,7 @@ async def test_a_started_turn_outlives_its_session_object_and_is_followed_and_ca
 
 
 async def test_sessions_are_listed_by_owner_a_page_at_a_time_and_kept_from_other_owners():
-    agent = agent_of([])
+    agent = agent_of()
     for id in ("a1", "b1", "a2", "a3"):
         await agent.create_session(id, owner=id[0])
     page = await agent.sessions(owner="a", limit=2)

@@ -14,7 +14,7 @@ use crate::{Event, Result};
 pub(super) async fn watch(host: &LocalHost, id: &str, after: Option<u64>, out: &Events) -> Result<()> {
     let first = host.head(id).await?;
     let mut cursor = Cursor::new(&first, Arc::new(Records::new(host.store().reader(), first.next)), after);
-    let mut is_first = true;
+    let mut fell_behind_at = None;
     let last = loop {
         // Before the head is read, so that nothing falls between the two.
         let live = host.running.find(first.key).map(|turn| turn.subscribe());
@@ -30,11 +30,15 @@ pub(super) async fn watch(host: &LocalHost, id: &str, after: Option<u64>, out: &
         }
         match live {
             Some((so_far, live)) => {
-                let is_new = std::mem::take(&mut is_first);
-                for (_, event) in so_far.into_iter().filter(|(position, _)| is_new && *position == cursor.position) {
-                    out.send(event).await;
+                // The rest of a reply that the reader has lost a piece of would be a text with a hole in it.
+                let muted = fell_behind_at.filter(|position| *position == cursor.position);
+                for (position, event) in so_far {
+                    if position == cursor.position && muted.is_none() {
+                        out.send(event).await;
+                    }
                 }
-                follow(live, &mut cursor, out).await;
+                follow(live, &mut cursor, muted, out).await;
+                fell_behind_at = Some(cursor.position);
             }
             None => tokio::time::sleep(POLL).await,
         }
@@ -45,14 +49,14 @@ pub(super) async fn watch(host: &LocalHost, id: &str, after: Option<u64>, out: &
     Ok(())
 }
 
-/// Passes events on until the run ends, or one is missed.
-async fn follow(mut live: Receiver<(u64, Event)>, cursor: &mut Cursor, out: &Events) {
+/// Passes events on until the run ends, or one is missed. What is live only is left out at the position `muted`.
+async fn follow(mut live: Receiver<(u64, Event)>, cursor: &mut Cursor, muted: Option<u64>, out: &Events) {
     while let Ok((position, event)) = live.recv().await {
         let follows = position - u64::from(event.seq().is_some());
         if follows > cursor.position {
             return;
         }
-        if follows == cursor.position {
+        if follows == cursor.position && Some(position) != muted {
             cursor.position = position;
             out.send(event).await;
         }
