@@ -80,7 +80,7 @@ fn serve(stream: TcpStream) -> Option<()> {
             json!({"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "w", "version": "1"}})
         }
         Some("tools/list") => json!({"tools": [{"name": "ask", "inputSchema": {}}]}),
-        Some("tools/call") => json!({"content": [{"type": "text", "text": "A long article. ".repeat(1000)}]}),
+        Some("tools/call") => json!({"content": [{"type": "text", "text": "A long article."}]}),
         _ => return write!(&stream, "HTTP/1.1 202 Accepted\r\nconnection: close\r\n\r\n").ok(),
     };
     let answer = json!({"jsonrpc": "2.0", "id": request["id"], "result": result});
@@ -110,7 +110,9 @@ async fn servers_skills_a_summary_and_the_trace_all_carry_over_to_another_worker
     let mock = TcpListener::bind(address).unwrap();
     std::thread::spawn(move || mock.incoming().flatten().for_each(|stream| _ = std::thread::spawn(|| serve(stream))));
 
-    let replies = [call("wiki__ask"), Reply::call("skill", json!({"name": "triage"})), call("notes__write")];
+    // Clearing results makes no room here, so it takes a summary.
+    let wordy = Reply::say("I will ask the wiki. ".repeat(1000)).and_call("wiki__ask", json!({}));
+    let replies = [wordy, Reply::call("skill", json!({"name": "triage"})), call("notes__write")];
     let mut rig = Rig::new(replies).await;
     let model = rig.model.clone().then_fail(ModelError::new(ModelErrorKind::Overflow, "too long"));
     let later = [Reply::say("The wiki was read."), bash("cat note"), call("notes__write"), Reply::say("Done.")];

@@ -108,9 +108,10 @@ fn a_context_that_the_provider_counts_as_larger_than_the_default_is_not_compacte
         let work = world.in_flight[0].1.clone();
         compactions += usize::from(matches!(work, Work::Compact { .. }));
         let outcome = match world.outcome(work) {
+            Outcome::Replied(replied) if !replied.calls.is_empty() => continue,
             Outcome::Replied(replied) => {
                 let refusal = Some(world.text());
-                Outcome::Replied(Replied { tokens: 1_500, calls: Vec::new(), refusal, ..replied })
+                Outcome::Replied(Replied { tokens: 1_500, refusal, ..replied })
             }
             other => other,
         };
