@@ -7,14 +7,17 @@ use crate::world::{DEPLOY, Ran, SANDBOX, World, bash, call, say};
 #[test]
 fn show_gives_results_uncut_and_safe_to_look_at() {
     let config = format!("{SANDBOX}[limits]\ntool_output_bytes = 200");
-    let world = World::new(&config, &[bash(r"seq 5000; printf '\033]0;title\007'"), say("Done.")]);
+    let world = World::new(&config, &[bash("seq 5000"), say("Done.\x1b]0;title\x07")]);
     assert!(!world.run(&["--json", "count"]).exits(0).stdout.contains("\\n2500\\n"));
     let shown =
         world.hame(&["show", "s"]).exits(0).prints("(scripted)").prints("\n  2500\n").prints(r"\x1b]0;title\x07");
     assert!(!shown.stdout.contains('\x1b'));
     let whole = &world.hame(&["show", "s", "--json"]).lines()[0];
     assert!(whole["items"][2]["output"].as_str().unwrap().contains("\n2500\n"));
-    assert_eq!((&whole["status"], &whole["last_turn"]["answer"]), (&json!("completed"), &json!("Done.")));
+    assert_eq!(
+        (&whole["status"], &whole["last_turn"]["answer"]),
+        (&json!("completed"), &json!("Done.\x1b]0;title\x07"))
+    );
 }
 
 #[test]

@@ -49,15 +49,21 @@ async fn recorded_histories_replay_and_a_changed_one_does_not() {
 }
 
 #[tokio::test]
-async fn a_session_that_waits_in_the_first_format_can_be_approved() {
-    let (folder, release) = (tempfile::tempdir().unwrap(), fixtures().join("v1"));
+async fn a_session_that_waits_in_any_format_can_be_approved() {
+    approve_in("v1").await;
+    approve_in("v2").await;
+}
+
+async fn approve_in(version: &str) {
+    let (folder, release) = (tempfile::tempdir().unwrap(), fixtures().join(version));
     copy(&release.join("store"), &folder.path().join("store"));
     let mut rig = Rig::in_folder(folder, [Reply::say("Shipped.")]).await;
     rig.agent = rig.agent.name(SESSION);
     let first_event = histories(&release).pop().unwrap().events.remove(0).attributes;
     let Some(Attributes::WorkflowExecutionStartedEventAttributes(started)) = first_event else { panic!() };
     let input = String::from_utf8(started.input.unwrap().payloads.remove(0).data).unwrap();
-    let start = ["workflow", "start", "--type", "hame.session.v1", "-t", SESSION, "-w", "hame/recorded", "-i", &input];
+    let kind = started.workflow_type.unwrap().name;
+    let start = ["workflow", "start", "--type", &kind, "-t", SESSION, "-w", "hame/recorded", "-i", &input];
     rig.server.ask(&start);
 
     let (_worker, session) = (rig.worker(), rig.cluster.attach(SESSION).await.unwrap());
@@ -73,8 +79,10 @@ async fn a_session_that_waits_in_the_first_format_can_be_approved() {
     assert_eq!((result.answer.as_str(), rig.results().pop().unwrap().trim()), ("Shipped.", "kept"));
     assert!(rig.was_told("Mind the gap."));
 
-    assert!(session.store().replay(SESSION, &rig.agent).await.unwrap_err().to_string().contains("kept no journal"));
-    assert!(session.diff(None).await.unwrap_err().to_string().contains("has no diff up to turn"));
+    let replay = session.store().replay(SESSION, &rig.agent).await;
+    assert_eq!(replay.is_err_and(|error| error.to_string().contains("kept no journal")), version == "v1");
+    let diff = session.diff(None).await;
+    assert_eq!(diff.is_err_and(|error| error.to_string().contains("has no diff up to turn")), version == "v1");
     session.delete().await.unwrap();
     assert!(!holds(&rig.path("store/records"), "echo kept"));
 }

@@ -14,18 +14,14 @@ use tempfile::TempDir;
 
 use crate::scripts::{Runs, agent, call, last_text};
 
-const VERSIONS: [u32; 1] = [1];
-const FILES: [&str; 3] = ["sessions.db", "snapshots/format", "snapshots/objects.db"];
+const VERSIONS: [u32; 2] = [1, 2];
 
 fn fixture(version: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/store-{version}"))
 }
 
 fn copy_store(from: &Path, to: &Path) {
-    fs::create_dir_all(to.join("snapshots")).unwrap();
-    for file in FILES {
-        fs::copy(from.join(file), to.join(file)).unwrap();
-    }
+    assert!(std::process::Command::new("cp").arg("-R").args([from, to]).status().unwrap().success());
 }
 
 fn harness(work: &Path, runs: &Runs) -> Harness {
@@ -79,7 +75,9 @@ async fn a_store_of_every_version_can_be_read_replayed_resumed_and_rewound() {
             history.items.iter().any(|it| matches!(it, HistoryItem::Call(call) if call.output.contains("\n250\n")))
         );
 
-        assert_eq!(store.write_files("s", &work).await.unwrap()[0].path, Path::new("x.log"));
+        // Version 1 kept no ignored file.
+        let left_out = store.write_files("s", &work).await.unwrap();
+        assert_eq!((left_out.len(), work.join("x.log").exists()), (usize::from(version == 1), version > 1));
         assert_eq!(fs::read_to_string(work.join("link")).unwrap(), "2\n");
 
         let (agent, model) = agent(harness(&work, &runs), [Reply::say("shipped")]);
