@@ -30,6 +30,7 @@ fn every_call_gets_one_result_in_order_and_none_runs_unallowed_whatever_happens(
                     world.resume();
                 }
                 6 if world.machine.is_running() => world.lose_some(),
+                39 if seed % 4 == 0 => drop(world.feed(Input::Withdraw)),
                 7 => drop(world.feed(Input::Compact { plan: world.plan.clone() })),
                 _ => drop(world.go_on() || world.prompt()),
             }
