@@ -90,6 +90,7 @@ impl Toolbox {
             }
             if unconfined && tool.risk == Risk::Write {
                 tool.risk = Risk::Irreversible;
+                tool.traits.is_unconfined_write = true;
             }
             toolbox.add(tool);
         }

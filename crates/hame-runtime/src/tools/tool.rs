@@ -59,6 +59,8 @@ pub(crate) struct ToolTraits {
     pub runs_command: bool,
     /// It says that it reaches what lies outside the sandbox, so no script may call it.
     pub open_world: bool,
+    /// It only writes, and counts as irreversible because nothing confines it.
+    pub is_unconfined_write: bool,
     pub preview: Option<Arc<Preview>>,
     /// What runs, beyond the spec. An approval does not outlast a change to it.
     pub definition: String,
@@ -156,7 +158,7 @@ impl Tool {
 
     /// Whether a cancel lets its call finish.
     pub(crate) fn must_finish(&self) -> bool {
-        self.is_function() && self.risk == Risk::Irreversible
+        self.is_function() && self.risk == Risk::Irreversible && !self.traits.is_unconfined_write
     }
 
     /// Whether a command runs, or is attended, during its calls.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
+use hame_core::machine::Input;
 use hame_core::state::State;
 use hame_runtime::host::{self, Controls, Cursor, Events, Records};
 use hame_runtime::{Event, Result, RunResult};
@@ -61,6 +62,10 @@ impl<'a> Watch<'a> {
                     cancel_sent = Some(Instant::now());
                 }
                 _ = ticks.tick() => {
+                    // The cancel lets an irreversible function finish, so no answer is due while that runs.
+                    if view.head.state.machine.cancel_input() == Input::WindDown && !view.flights.is_empty() {
+                        cancel_sent = cancel_sent.map(|_| Instant::now());
+                    }
                     if cancel_sent.is_some_and(|sent| sent.elapsed() > CANCEL_TIME) {
                         self.tell("no worker has answered; the next one that does will end the turn".into());
                         view.close();

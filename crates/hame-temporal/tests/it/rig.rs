@@ -69,8 +69,7 @@ impl Rig {
         });
         let permissions = Permissions::new().allow(["*"]).ask(["bash(cat *)"]);
         let harness = Harness::new().sandbox(Unconfined::new(workspace)).permissions(permissions);
-        let (harness, model) =
-            (harness.tool(slow.risk(Risk::Write)).tool(whose.risk(Risk::Read)), ScriptedModel::new(replies));
+        let (harness, model) = (harness.tool(slow).tool(whose.risk(Risk::Read)), ScriptedModel::new(replies));
         let agent = Agent::with_model(model.clone()).name(Session::generate_id()).harness(harness.clone());
         Self { cluster, agent, harness, model, permits, runs, server, folder }
     }

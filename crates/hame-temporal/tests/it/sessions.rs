@@ -131,6 +131,24 @@ async fn any_client_can_steer_and_cancel_and_the_turn_can_be_resumed() {
 }
 
 #[tokio::test]
+async fn a_cancelled_run_waits_for_an_irreversible_function_that_outlasts_its_patience_with_workers() {
+    let pay = Tool::with_schema("pay", "Pays.", json!({"type": "object"}), async |context, _| {
+        context.notice("paying");
+        tokio::time::sleep(Duration::from_secs(7)).await;
+        Ok("booked")
+    });
+    let mut rig = Rig::new([call("pay"), Reply::say("Done.")]).await;
+    rig.agent = rig.agent.harness(rig.harness.clone().tool(pay.risk(hame_core::Risk::Irreversible)));
+    let (_worker, session) = (rig.worker(), rig.session().await);
+    let mut run = session.run("go");
+    notice(&mut run, "paying").await;
+    session.cancel().await.unwrap();
+    assert_eq!(ended(run).await.status, Status::Cancelled);
+    assert_eq!(ended(session.run("And now?")).await.answer, "Done.");
+    assert_eq!(rig.results(), ["booked"]);
+}
+
+#[tokio::test]
 async fn a_run_that_is_cancelled_before_a_worker_takes_it_never_starts() {
     let rig = Rig::new([Reply::say("One."), Reply::say("Two.")]).await;
     let (worker, session) = (rig.worker(), rig.session().await);

@@ -15,13 +15,17 @@ use tempfile::TempDir;
 use crate::scripts::{Runs, agent, call, last_text};
 
 const VERSIONS: [u32; 2] = [1, 2];
+const FILES: [&str; 3] = ["sessions.db", "snapshots/format", "snapshots/objects.db"];
 
 fn fixture(version: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/store-{version}"))
 }
 
 fn copy_store(from: &Path, to: &Path) {
-    assert!(std::process::Command::new("cp").arg("-R").args([from, to]).status().unwrap().success());
+    fs::create_dir_all(to.join("snapshots")).unwrap();
+    for file in FILES {
+        fs::copy(from.join(file), to.join(file)).unwrap();
+    }
 }
 
 fn harness(work: &Path, runs: &Runs) -> Harness {
