@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use crate::store::Download;
-use crate::tree::{Entries, Node, Reason};
+use crate::tree::{Content, Entries, Node, Reason};
 use crate::{Error, Id, Result, Store, listing};
 
 /// The snapshots before and after a time in which files could change.
@@ -166,13 +166,38 @@ pub fn differing(store: &dyn Store, span: Span) -> Result<Vec<PathBuf>> {
 
 /// Passes to `each` the first and the last version of every file that changed during `spans`, ignored ones included,
 /// unless it is longer than `longest` or damaged.
-pub fn each_version(store: &dyn Store, spans: &[Span], longest: u64, mut each: impl FnMut(&Path, &[u8])) -> Result<()> {
+pub fn each_version(store: &dyn Store, spans: &[Span], longest: u64, each: impl FnMut(&Path, &[u8])) -> Result<()> {
     let changes = Changes::during(store, spans)?;
     let mut versions = Vec::new();
     for (path, change) in &changes.paths {
         let contents = change.original.iter().chain(&change.after).filter_map(Node::content);
         versions.extend(contents.filter(|content| content.size <= longest).map(|content| (path, content)));
     }
+    read_each(store, versions, each)
+}
+
+/// Passes to `each` what every file that changed or went during `span` held before, ignored ones included and `.git`
+/// aside, if it is not damaged and `is_wanted` accepts its path and size.
+pub fn each_former_version(
+    store: &dyn Store,
+    span: Span,
+    is_wanted: impl Fn(&Path, u64) -> bool,
+    each: impl FnMut(&Path, &[u8]),
+) -> Result<()> {
+    let changes = Changes::during(store, &[span])?;
+    let mut versions = Vec::new();
+    for (path, change) in &changes.paths {
+        if let Some(content) = change.original.as_ref().and_then(Node::content)
+            && !is_in_git(path)
+            && is_wanted(path, content.size)
+        {
+            versions.push((path, content));
+        }
+    }
+    read_each(store, versions, each)
+}
+
+fn read_each(store: &dyn Store, versions: Vec<(&PathBuf, &Content)>, mut each: impl FnMut(&Path, &[u8])) -> Result<()> {
     let mut download = Download::new(store, versions.iter().map(|(_, content)| *content));
     for (path, content) in versions {
         match download.file(content) {

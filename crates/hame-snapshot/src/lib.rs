@@ -26,7 +26,7 @@ mod tree;
 mod undo;
 mod write_out;
 
-pub use changes::{Span, changed, differing, each_version};
+pub use changes::{Span, changed, differing, each_former_version, each_version};
 pub use error::{Error, Result};
 pub use files::{read_file, with_file, with_upload};
 pub use git::patch::{Patch, patch};

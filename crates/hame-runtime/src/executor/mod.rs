@@ -241,6 +241,11 @@ impl Executor {
         self.scope.folder()
     }
 
+    #[cfg(feature = "store")]
+    pub(crate) fn workspace_secrets(&self) -> &Arc<crate::workspace::secrets::WorkspaceSecrets> {
+        &self.scope.secrets
+    }
+
     /// What no snapshot may hold. Ask again for each, since more secrets can become known.
     #[cfg(feature = "store")]
     pub fn snapshot_options(&self) -> hame_snapshot::Options {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hame::{Harness, LocalSandbox, Reply, json};
+use hame::{Harness, LocalSandbox, Reply, Store, json};
 use tempfile::TempDir;
 
 use crate::scripts::{agent, last_text, results, watch};
@@ -43,6 +43,23 @@ async fn programs_load_a_value_that_reaches_neither_model_nor_events_nor_record(
     assert!(results[0].contains("[redacted] has 23") && results[1].contains("SITE=corner-shop"), "{results:?}");
     assert!(!results[2].contains("API_KEY"), "a search must not confirm a guess: {results:?}");
     assert_eq!(fs::read_to_string(folder.path().join("app/.env.local")).unwrap(), "TOKEN=made-12345654321\n");
+}
+
+#[tokio::test]
+async fn a_session_that_is_opened_again_knows_the_values_of_a_file_that_an_earlier_turn_moved() {
+    let (_folder, harness) = project();
+    let state = TempDir::new().unwrap();
+    let mut last_result = String::new();
+    for command in ["mv .env config.old", "touch other", "cat config.old"] {
+        let (agent, model) = agent(harness.clone(), [bash(command)]);
+        let agent = agent.store(Store::open(state.path()).unwrap());
+        let session = agent.session().id("s").open().await.unwrap();
+        session.run("go").await.unwrap();
+        let all = format!("{:?} {:?}", session.history().await, model.requests());
+        assert!(!all.contains(SECRET), "{all}");
+        last_result = results(&model).pop().unwrap();
+    }
+    assert!(last_result.contains("API_KEY=[redacted]"), "{last_result}");
 }
 
 #[tokio::test]

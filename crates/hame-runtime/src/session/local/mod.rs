@@ -1,5 +1,7 @@
 //! The host that runs turns in this process.
 
+#[cfg(feature = "store")]
+mod past_secrets;
 mod runner;
 mod running;
 #[cfg_attr(not(feature = "store"), path = "no_snapshots.rs")]

@@ -100,6 +100,8 @@ impl Runner {
             self.feed(sealed).await?;
         }
         self.describe()?;
+        #[cfg(feature = "store")]
+        Box::pin(super::past_secrets::learn(&self.host, &self.executor, &self.claim.head().state)).await;
         let input = match start {
             Start::Resume => Input::Resume { plan },
             Start::Compact => Input::Compact { plan },

@@ -96,6 +96,16 @@ impl SecretFiles {
     }
 }
 
+/// Whether a file of this name and size is worth reading.
+#[cfg(feature = "store")]
+pub(crate) fn may_hold_secrets(path: &Path, size: u64) -> bool {
+    match path.file_name().and_then(format_of) {
+        Some(Format::Key) => size <= LARGEST_KEY_FILE,
+        Some(_) => size <= LARGEST_SETTINGS_FILE,
+        None => false,
+    }
+}
+
 fn is_named_as_key(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "pem" || extension == "key")
 }

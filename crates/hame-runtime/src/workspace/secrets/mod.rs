@@ -16,9 +16,9 @@ use aho_corasick::{AhoCorasick, MatchKind};
 
 use crate::lock;
 use crate::text::redact::{MARK, json_escaped};
-#[cfg(feature = "store")]
-pub(crate) use files::LARGEST_SETTINGS_FILE;
 use files::SecretFiles;
+#[cfg(feature = "store")]
+pub(crate) use files::{LARGEST_SETTINGS_FILE, may_hold_secrets};
 use recognise::Secret;
 
 /// A search that takes longer than this is not repeated after every call.
@@ -157,6 +157,8 @@ mod tests {
     /// The file as the model would see it.
     fn shown(name: &str, content: &str) -> String {
         let folder = tempfile::tempdir().unwrap();
+        // Submodules are looked for only in a repository, which is known by its config.
+        put(folder.path(), ".git/config", "[core]\n");
         put(folder.path(), name, content);
         WorkspaceSecrets::find(folder.path()).redact(content).into_owned()
     }

@@ -10,7 +10,7 @@ use super::Span;
 use super::report::Diff;
 use crate::records::Records;
 use crate::text::redact::Secrets;
-use crate::workspace::secrets::{LARGEST_SETTINGS_FILE, WorkspaceSecrets};
+use crate::workspace::secrets::{LARGEST_SETTINGS_FILE, WorkspaceSecrets, may_hold_secrets};
 use crate::{Error, Result, SkippedFile};
 
 /// Reads the snapshots in one store.
@@ -52,6 +52,26 @@ impl SnapshotReader {
         });
         let patch = patch.await?;
         Ok(Diff { patch: patch.text, left_out: patch.left_out.into_iter().map(skipped_file).collect() })
+    }
+
+    /// Adds to `secrets` those of each file that one of `snapshots` holds and the next has changed or lacks. An error
+    /// comes only after the other snapshots have been searched.
+    pub(crate) async fn learn_former_secrets(
+        &self,
+        snapshots: &[String],
+        secrets: Arc<WorkspaceSecrets>,
+    ) -> Result<()> {
+        let ids = snapshots.iter().map(|id| Ok(id.parse()?)).collect::<Result<Vec<hame_snapshot::Id>>>()?;
+        self.with(move |store| {
+            let mut outcome = Ok(());
+            for pair in ids.windows(2) {
+                let learn = |path: &Path, bytes: &[u8]| secrets.learn(path, bytes);
+                let searched = hame_snapshot::each_former_version(store, (pair[0], pair[1]), may_hold_secrets, learn);
+                outcome = outcome.and(searched);
+            }
+            outcome
+        })
+        .await
     }
 
     /// Writes a snapshot into a new folder, and gives what it left out.
