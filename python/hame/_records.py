@@ -93,6 +93,8 @@ class Rewind:
     turns: int
     """How many the session has now."""
     restored: list[Path]
+    removed: list[Path]
+    """Those of `restored` that were removed from a local session's workspace."""
     kept: list[Path]
     """Left alone, because they were changed outside the turn's calls and hooks, or were moved in from elsewhere."""
     set_aside: list[Path]
@@ -108,10 +110,11 @@ class Rewind:
 
     @classmethod
     def _from_native(cls, report: tuple[Any, ...]) -> Rewind:
-        turns, restored, kept, set_aside, unrestored, unwatched, unrecorded, repeated = report
+        turns, restored, removed, kept, set_aside, unrestored, unwatched, unrecorded, repeated = report
         return cls(
             turns=turns,
             restored=restored,
+            removed=removed,
             kept=kept,
             set_aside=set_aside,
             unrestored=dict(unrestored),

@@ -98,7 +98,17 @@ impl Session {
         self.spawn(py, job, move |session| async move {
             let it = if undo { session.undo_rewind().await? } else { session.rewind().await? };
             let unrestored = skipped_for_python(it.unrestored);
-            Ok((it.turns, it.restored, it.kept, it.set_aside, unrestored, it.unwatched, it.unrecorded, it.repeated))
+            Ok((
+                it.turns,
+                it.restored,
+                it.removed,
+                it.kept,
+                it.set_aside,
+                unrestored,
+                it.unwatched,
+                it.unrecorded,
+                it.repeated,
+            ))
         })
     }
 

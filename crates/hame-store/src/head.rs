@@ -51,6 +51,10 @@ pub struct Header {
     pub origin: Value,
     /// Whether its turns report a cost even if that is nothing.
     pub priced: bool,
+    /// The snapshots from just before its latest rewinds of files, newest first. Each may hold the only copy of a
+    /// person's edit, so they stay when the session goes on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub before_rewinds: Vec<String>,
 
     /// The rest is for durable sessions. This is the agent's name, which is the task queue.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -50,6 +50,8 @@ pub fn describe(rewind: &Rewind, undone: bool) -> String {
     }
     if !undone && !rewind.restored.is_empty() {
         lines.push("If this took back an edit of yours, undo the rewind before the session goes on.".into());
+        lines
+            .push("After that, `hame files ID FOLDER --before-rewind` still writes out the files as they were.".into());
     }
     if rewind.repeated {
         lines.push("That was done by an earlier run, which was cut short. This one has changed nothing more.".into());

@@ -60,6 +60,38 @@ fn files_are_written_out_and_rewind_names_what_it_restored_and_kept() {
 }
 
 #[test]
+fn what_a_rewind_removed_can_be_written_out_after_the_session_has_gone_on() {
+    let waiting = bash("touch started; until [ -s notes.txt ]; do sleep 0.05; done");
+    let world = World::new(SANDBOX, &[waiting, say("Done.")]);
+    let run_and_save = |text: &str| {
+        let turn = world.turn(&["go"]).spawn().unwrap();
+        world.wait_for_file("workspace/started");
+        world.write("workspace/notes.txt", text);
+        Ran::from(turn.wait_with_output().unwrap()).exits(0);
+    };
+    run_and_save("first");
+    world.hame(&["rewind", "s"]).exits(0).says("notes.txt").says("--before-rewind");
+    assert_eq!(world.read("workspace/notes.txt"), "");
+
+    // The script starts again, since its turn was taken back.
+    run_and_save("second");
+    world.hame(&["rewind", "s", "--undo"]).exits(1).says("hame files s FOLDER --before-rewind");
+    world.hame(&["files", "s", "copy", "--before-rewind"]).exits(0);
+    assert_eq!(world.read("copy/notes.txt"), "first");
+
+    world.hame(&["rewind", "s"]).exits(0);
+    world.hame(&["fork", "s", "branch"]).exits(0);
+    world.hame(&["sessions", "--delete", "s"]).exits(0);
+    for (nth, text) in [("1", "second"), ("2", "first")] {
+        world.hame(&["files", "branch", text, "--before-rewind", nth]).exits(0);
+        assert_eq!(world.read(&format!("{text}/notes.txt")), text);
+    }
+    for nth in ["0", "3"] {
+        world.hame(&["files", "branch", "none", "--before-rewind", nth]).exits(2).says("before 2 rewinds");
+    }
+}
+
+#[test]
 fn rewind_says_that_the_workspace_is_gone() {
     let world = World::new(SANDBOX, &[bash("touch made"), say("Done.")]);
     world.run(&["go"]).exits(0);

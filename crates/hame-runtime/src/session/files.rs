@@ -65,6 +65,25 @@ impl Store {
         let why = "one is taken when a tool that can change files runs in a sandbox";
         Err(Error::new(ErrorKind::Refused, format!("session {id} has no snapshot of its files; {why}")))
     }
+
+    /// As [`write_files`](Self::write_files), with the files as they were just before a rewind, also once the session
+    /// has gone on. `nth` counts back from 1 for the latest, and skips rewinds that had no files to take back.
+    pub async fn write_files_before_rewind(
+        &self,
+        id: &str,
+        nth: usize,
+        folder: impl AsRef<Path>,
+    ) -> Result<Vec<SkippedFile>> {
+        let head = self.host().head(id).await?;
+        let snapshots = &head.header.before_rewinds;
+        if let Some(snapshot) = nth.checked_sub(1).and_then(|index| snapshots.get(index))
+            && let Some(reader) = self.host().snapshots(&head).await?
+        {
+            return reader.write_out(snapshot, folder.as_ref()).await;
+        }
+        let kept = count(snapshots.len() as u64, "rewind");
+        Err(Error::config(format!("session {id} has the files from before {kept}, so there is no number {nth}")))
+    }
 }
 
 /// Nobody else works in a durable session's copy of the files, so there the whole turn is one span.

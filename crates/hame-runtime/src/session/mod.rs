@@ -315,6 +315,11 @@ impl Session {
         self.0.store.write_files(self.id(), folder).await
     }
 
+    /// Writes the files from just before a rewind, where 1 is the latest. See [`Store::write_files_before_rewind`].
+    pub async fn write_files_before_rewind(&self, nth: usize, folder: impl AsRef<Path>) -> Result<Vec<SkippedFile>> {
+        self.0.store.write_files_before_rewind(self.id(), nth, folder).await
+    }
+
     /// Erases it. See [`Store::delete`].
     pub async fn delete(self) -> Result<()> {
         self.0.store.delete(self.id()).await

@@ -19,6 +19,9 @@ use crate::records::Records;
 use crate::workspace::snapshots::Span;
 use crate::{Error, ErrorKind, Result};
 
+/// Of how many rewinds the files can still be written out.
+const REWINDS_REMEMBERED: usize = 100;
+
 /// What taking back a turn did, or taking back a rewind. Paths start at the workspace.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -58,7 +61,7 @@ impl Store {
     /// references. Call it again for the turn before.
     ///
     /// What someone else has changed since stays as it is. Whatever it replaces or removes is kept for
-    /// [`undo_rewind`](Self::undo_rewind).
+    /// [`undo_rewind`](Self::undo_rewind) and [`write_files_before_rewind`](Self::write_files_before_rewind).
     pub async fn rewind(&self, id: &str) -> Result<Rewind> {
         self.rewind_with(id, |_| {}).await
     }
@@ -126,6 +129,17 @@ impl Store {
         // A durable session's snapshots are not the machine's.
         report.unrecorded |= has_gap && !self.is_durable();
 
+        let before = match &span {
+            Some((before, _)) => Some(before.clone()),
+            None if report.restored.is_empty() => None,
+            None => claim.head().state.files.clone(),
+        };
+        if let Some(snapshot) = before {
+            let snapshots = &mut claim.header().before_rewinds;
+            snapshots.insert(0, snapshot);
+            snapshots.truncate(REWINDS_REMEMBERED);
+        }
+
         let later = store_state(claim, records);
         let title = claim.head().header.title.clone();
         claim.state().go_back(earlier, now_millis()).map_err(|why| Error::refused(&id, why))?;
@@ -139,7 +153,13 @@ impl Store {
     async fn take_back_rewind(&self, claim: &mut Claim, records: &Records) -> Result<Rewind> {
         let Some(Rewound { later, span, title }) = claim.head().state.rewound.clone() else {
             let id = &claim.head().id;
-            return Err(refused(format!("session {id} has no rewind to undo: it has had none, or has gone on since")));
+            let mut message = format!("session {id} has no rewind to undo: it has had none, or has gone on since");
+            if !claim.head().header.before_rewinds.is_empty() {
+                let durable = if self.is_durable() { " --durable" } else { "" };
+                let command = format!("hame files{durable} {id} FOLDER --before-rewind");
+                message = format!("{message}; `{command}` writes out its files as they were before the last one");
+            }
+            return Err(refused(message));
         };
         let later: State = records.get(later).await?;
         let title = records.text(title).await?;

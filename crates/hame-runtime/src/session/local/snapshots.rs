@@ -165,6 +165,9 @@ async fn live(store: Arc<dyn Store>) -> Result<Live> {
         let (mut live, mut seen) = (Live::default(), HashSet::new());
         for session in store.list(&Filter::default()).await? {
             live.owners.insert(session.key.to_string());
+            for snapshot in &session.header.before_rewinds {
+                live.snapshots.push(snapshot.parse()?);
+            }
             let mut states = match store.head(&session.id).await {
                 Ok(Some(head)) => vec![head.state],
                 // It was deleted meanwhile, and may have been forked first.
