@@ -122,11 +122,11 @@ async fn through_server(store: &Path, kills: usize) -> Result<Cost> {
 /// One client. If it is patient it sends its prompt again, and rejoins, whenever the connection breaks.
 async fn converse(client: reqwest::Client, sessions: String, id: usize, is_patient: bool) -> Result<()> {
     let mut stored = Vec::new();
-    while stored.last().is_none_or(|last: &Value| last["status"] != "completed") {
+    loop {
         match attempt(&client, &sessions, id, &mut stored).await {
+            Ok(true) => break,
             Err(error) if !is_patient || !error.is::<reqwest::Error>() => return Err(error),
-            Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
-            Ok(()) => {}
+            _ => tokio::time::sleep(Duration::from_millis(200)).await,
         }
     }
     let count = |kind: &str| stored.iter().filter(|event| event["type"] == kind).count();
@@ -135,7 +135,8 @@ async fn converse(client: reqwest::Client, sessions: String, id: usize, is_patie
     Ok(())
 }
 
-async fn attempt(client: &reqwest::Client, sessions: &str, id: usize, stored: &mut Vec<Value>) -> Result<()> {
+/// Says whether the turn has completed. One that was killed at its very end says so in an event with no position.
+async fn attempt(client: &reqwest::Client, sessions: &str, id: usize, stored: &mut Vec<Value>) -> Result<bool> {
     let post = |url: String, body: Value| {
         client.post(url).bearer_auth(TOKEN).header("idempotency-key", "only").json(&body).send()
     };
@@ -146,16 +147,18 @@ async fn attempt(client: &reqwest::Client, sessions: &str, id: usize, stored: &m
     let request =
         client.get(format!("{sessions}/{id}/events")).bearer_auth(TOKEN).header("last-event-id", stored.len());
     let (mut stream, mut unread) = (request.send().await?, Vec::new());
+    let mut has_completed = false;
     while let Some(bytes) = stream.chunk().await? {
         unread.extend(bytes);
         let whole = unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
         for data in unread[..whole].split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"data:")) {
             let event: Value = serde_json::from_slice(data)?;
             ensure!(event["type"] != "finished" || event["status"] != "failed", "session {id}: {event}");
+            has_completed |= event["type"] == "finished" && event["status"] == "completed";
             RESULTS_SEEN.fetch_add(usize::from(event["type"] == "tool_result"), Ordering::Relaxed);
             stored.extend(event["seq"].is_u64().then_some(event));
         }
         unread.drain(..whole);
     }
-    Ok(())
+    Ok(has_completed)
 }
