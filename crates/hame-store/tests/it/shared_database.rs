@@ -18,10 +18,11 @@ fn open(url: &str) -> Arc<Postgres> {
 
 async fn claim_once_free(store: &Postgres, id: &str) -> Head {
     for _ in 0..1200 {
-        match store.claim(id).await {
-            Err(Error::Busy(_)) => tokio::time::sleep(Duration::from_millis(50)).await,
-            other => return other.unwrap(),
+        // A claim locks the row, which a renewal at that moment would leave for the next one.
+        if !store.head(id).await.unwrap().unwrap().is_claimed {
+            return store.claim(id).await.unwrap();
         }
+        tokio::time::sleep(Duration::from_millis(50)).await;
     }
     panic!("{id} was never free")
 }
