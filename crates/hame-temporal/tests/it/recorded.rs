@@ -35,7 +35,8 @@ fn histories(release: &Path) -> Vec<History> {
 async fn recorded_histories_replay_and_a_changed_one_does_not() {
     for release in fs::read_dir(fixtures()).unwrap() {
         let histories = histories(&release.unwrap().path());
-        for history in &histories {
+        // A run that has only begun has nothing to replay, and Temporal's replayer would wait for its first task.
+        for history in histories.iter().filter(|history| history.events.len() > 1) {
             hame_temporal::replay(history.clone()).await.unwrap();
         }
         let mut changed = histories[0].clone();
