@@ -27,16 +27,20 @@ pub use agent::AgentSpec;
 pub(crate) use check::{FromCode, NOT_A_NAME, OwnTool, check};
 pub use commands::{CommandHook, CommandTool, HookEvent};
 pub use hame_sandbox::SandboxSpec;
+pub(crate) use harness::HarnessSpec;
+#[cfg(feature = "skills")]
+pub(crate) use harness::SkillSpec;
 pub use harness::Subagent;
-pub(crate) use harness::{HarnessSpec, SkillSpec};
 pub use limits::{Limits, Price};
 pub(crate) use mistake::KeyPath;
 pub use mistake::Mistake;
 pub use model::ModelSpec;
 pub(crate) use model::model_builder_methods;
 pub(crate) use seconds::Seconds;
+pub(crate) use servers::ConnectorEntry;
 pub use servers::{Connector, McpSpec};
-pub(crate) use servers::{ConnectorEntry, ServerSettings, server_builder_methods};
+#[cfg(feature = "mcp")]
+pub(crate) use servers::{ServerSettings, server_builder_methods};
 
 use crate::lock;
 

@@ -111,6 +111,7 @@ macro_rules! server_builder_methods {
         }
     };
 }
+#[cfg(feature = "mcp")]
 pub(crate) use server_builder_methods;
 
 /// A Mistral Studio Connector, reached with `MISTRAL_API_KEY`. A plain name turns into one.
