@@ -111,9 +111,9 @@ pub struct ToolResult {
     pub tool: String,
     /// How the call ended.
     pub status: CallStatus,
-    /// The text.
+    /// What the tool returned, or why it failed or was blocked.
     pub output: String,
-    /// The images.
+    /// The images that the tool returned.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Image>,
 }

@@ -7,7 +7,16 @@ use async_trait::async_trait;
 use crate::settings::{SandboxKind, Settings, builder_methods, with_environment};
 use crate::{Needs, Sandbox, SandboxError, Traits, Workspace};
 
-/// Runs commands in one Docker or Podman container for each session.
+/// A sandbox that runs commands in one Docker or Podman container for each session.
+///
+/// Use it when the agent needs programs that this machine lacks. It has the settings of [`LocalSandbox`](crate::LocalSandbox).
+///
+/// ```
+/// # mod hame { pub use hame_sandbox::*; }
+/// use hame::ContainerSandbox;
+///
+/// let sandbox = ContainerSandbox::new("python:3.13", ".").setup("python -m venv .venv");
+/// ```
 #[derive(Clone, Debug)]
 pub struct ContainerSandbox {
     settings: Settings,

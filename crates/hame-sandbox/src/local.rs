@@ -7,7 +7,21 @@ use async_trait::async_trait;
 use crate::settings::{SandboxKind, Settings, builder_methods, with_environment};
 use crate::{Needs, Sandbox, SandboxError, Traits, Workspace};
 
-/// Confines commands to a folder, with no network and a clean environment unless more is granted.
+/// A sandbox on this machine, which needs no daemon and no root. Give it to `Harness::sandbox`.
+///
+/// Commands can write only in the workspace and in private folders. They get no network and none of your environment
+/// variables, unless you grant more. Nothing starts until a session first needs it.
+///
+/// ```
+/// # mod hame { pub use hame_sandbox::*; }
+/// use hame::LocalSandbox;
+///
+/// let sandbox = LocalSandbox::new(".")
+///     .network(["pypi.org", "files.pythonhosted.org", "api.github.com"])
+///     .secret("GITHUB_TOKEN", ["api.github.com"])
+///     .hide([".env"])
+///     .memory_mb(4096);
+/// ```
 #[derive(Clone, Debug)]
 pub struct LocalSandbox {
     settings: Settings,

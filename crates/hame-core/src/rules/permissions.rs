@@ -19,10 +19,20 @@ pub enum Mode {
     Deny,
 }
 
-/// Which calls run, which wait for a person and which are blocked. Deny beats ask beats allow beats the default.
+/// Rules that say which calls run, which wait for a person and which are blocked. Give them to `Harness::permissions`.
 ///
-/// A rule is a glob on a tool's name, with an optional pattern for its command or path: `github__list_*`,
-/// `bash(cargo test *)` or `write_file(migrations/**)`.
+/// A rule is a glob on a tool's name, with an optional pattern for its command or path. If several match, `deny` wins
+/// over `ask`, and `ask` over `allow`. If none does, the [`Mode`] decides; by default only irreversible tools ask.
+///
+/// ```
+/// # mod hame { pub use hame_core::rules::*; }
+/// use hame::{Mode, Permissions};
+///
+/// let permissions = Permissions::new()
+///     .default_mode(Mode::Ask)
+///     .allow(["read_file", "github__list_*", "bash(cargo test *)"])
+///     .deny(["write_file(migrations/**)"]);
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Permissions {

@@ -17,7 +17,22 @@ use crate::{CommandHook, Context, Hook, Subagent, Tool, ToolCall};
 
 pub(crate) type Policy = dyn Fn(Context, ToolCall) -> BoxFuture<'static, Verdict> + Send + Sync;
 
-/// Everything around the model. An empty one has no sandbox and executes nothing.
+/// What an [`Agent`](crate::Agent) can do, and under which rules: its sandbox, tools, hooks, permissions and subagents.
+///
+/// A new harness is empty: it has no sandbox and executes nothing. A sandbox brings the shell and the file tools.
+///
+/// ```
+/// # #[cfg(feature = "config")] {
+/// # mod hame { pub use {hame_core::rules::Permissions, hame_runtime::*, hame_sandbox::LocalSandbox}; }
+/// use hame::{Agent, CommandHook, Harness, HookEvent, LocalSandbox, Permissions};
+///
+/// let harness = Harness::new()
+///     .sandbox(LocalSandbox::new("."))
+///     .permissions(Permissions::new().ask(["bash(git push *)"]))
+///     .hook(CommandHook::new(HookEvent::PostAgentTurn, ["cargo", "test"]));
+/// let agent = Agent::new("mistral-large-4").harness(harness);
+/// # }
+/// ```
 #[derive(Clone, Default)]
 pub struct Harness {
     pub(crate) sandbox: Option<Arc<dyn Sandbox>>,

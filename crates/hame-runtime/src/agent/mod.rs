@@ -29,7 +29,25 @@ use crate::{Context, Decision, Harness, Limits, PendingCall, Result};
 pub(crate) type InstructionsFn = dyn Fn(Context) -> BoxFuture<'static, anyhow::Result<String>> + Send + Sync;
 pub(crate) type Approver = dyn Fn(Context, PendingCall) -> BoxFuture<'static, Option<Decision>> + Send + Sync;
 
-/// A model with its instructions, limits and harness. Clones are cheap, and share connections and sessions.
+/// A model with its instructions, [`Limits`] and [`Harness`]: the thing that you run.
+///
+/// [`run`](Self::run) takes one prompt to its answer. For a conversation of several turns, open a
+/// [`session`](Self::session). An agent holds no conversation itself, so one can serve all of a program's users. Clones
+/// are cheap, and share connections and sessions.
+///
+/// ```
+/// # mod hame { pub use {hame_core::{Risk, message::Reply}, hame_models::ScriptedModel, hame_runtime::*, serde_json::{Value, json}}; }
+/// use hame::{Agent, Limits, Reply, ScriptedModel};
+///
+/// # #[tokio::main] async fn main() -> hame::Result<()> {
+/// // A scripted model needs no key. `Agent::new("mistral-large-4")` takes a real one.
+/// let model = ScriptedModel::new([Reply::say("Paris.")]);
+/// let agent = Agent::with_model(model).instructions("Answer in one word.").limits(Limits::new().steps(10));
+///
+/// let result = agent.run("What is the capital of France?").await?;
+/// assert_eq!(result.answer, "Paris.");
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Agent {
     pub(crate) definition: Arc<Definition>,
@@ -96,12 +114,12 @@ impl Agent {
         Self { definition: self.definition, assembly: Arc::default() }
     }
 
-    /// Its own keys, as data: all but those of its harness.
+    /// The agent's settings as data, under the keys of `hame.toml`. Those of its harness are not included.
     pub fn spec(&self) -> &AgentSpec {
         &self.definition.spec
     }
 
-    /// Replaces its own keys. It keeps its model if `spec` names none.
+    /// Replaces the settings that [`spec`](Self::spec) gives. It keeps its model if `spec` names none.
     pub fn with_spec(self, mut spec: AgentSpec) -> Self {
         self.change(|agent| {
             spec.keep_unwritten(&agent.spec);
@@ -174,12 +192,12 @@ impl Agent {
         self.output_schema(schema::of::<T>())
     }
 
-    /// Sets the limits.
+    /// Sets how many steps, tokens, dollars and seconds a turn may use.
     pub fn limits(self, limits: Limits) -> Self {
         self.change(|agent| agent.spec.limits = limits)
     }
 
-    /// Sets the harness.
+    /// Sets its sandbox, tools, hooks and rules, in place of any that it has.
     pub fn harness(self, harness: Harness) -> Self {
         self.change(|agent| agent.harness = harness)
     }
@@ -203,7 +221,8 @@ impl Agent {
         Ok(self.assembly()?.secrets.redact(text).into_owned())
     }
 
-    /// Has it, and its clones, redact `value` from now on. A builder method called afterwards makes an agent that does not.
+    /// Redacts `value` from now on, in this agent and its clones. Call it last: a builder method makes a new agent,
+    /// which does not know the value.
     pub fn add_secret(&self, value: &str) -> Result<()> {
         self.assembly()?.secrets.add(value);
         Ok(())

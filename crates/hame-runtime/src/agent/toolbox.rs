@@ -47,7 +47,7 @@ pub struct ToolInfo {
     pub description: String,
     /// Where it comes from.
     pub source: String,
-    /// Its risk.
+    /// Whether it only reads, writes, or does something irreversible.
     pub risk: Risk,
     /// What the rules say of a call with no particular arguments.
     #[serde(flatten)]

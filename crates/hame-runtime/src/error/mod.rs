@@ -10,7 +10,18 @@ pub use failure::{Failure, FailureKind};
 /// The result of hame's own operations.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, where, and what to do.
+/// Why an operation of hame's failed. Show its message to a person, and match on its [`kind`](Self::kind) in code.
+///
+/// ```
+/// # mod hame { pub use {hame_core::{Risk, message::Reply}, hame_models::ScriptedModel, hame_runtime::*, serde_json::{Value, json}}; }
+/// use hame::{Agent, ErrorKind, ScriptedModel};
+///
+/// # #[tokio::main] async fn main() -> hame::Result<()> {
+/// let agent = Agent::with_model(ScriptedModel::default());
+/// let error = agent.session().existing("no-such-session").open().await.err().unwrap();
+/// assert_eq!(error.kind(), ErrorKind::NotFound);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -51,7 +62,7 @@ impl Error {
         Self { kind, message: message.into(), turn: None }
     }
 
-    /// Its kind.
+    /// Which kind of error it is, for a program to act on.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

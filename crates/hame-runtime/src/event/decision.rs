@@ -2,7 +2,28 @@
 
 use hame_core::machine;
 
-/// A person's answer to a waiting call.
+/// A person's answer to a call that waits for approval.
+///
+/// Give it to [`Session::decide`](crate::Session::decide), or return it from an agent's
+/// [`approver`](crate::Agent::approver).
+///
+/// ```
+/// # mod hame { pub use {hame_core::{Risk, message::Reply}, hame_models::ScriptedModel, hame_runtime::*, serde_json::{Value, json}}; }
+/// use hame::{Agent, Decision, Harness, Reply, Risk, ScriptedModel, Status, Tool, json};
+///
+/// # #[tokio::main] async fn main() -> hame::Result<()> {
+/// let deploy = Tool::with_schema("deploy", "Deploys the project.", json!({}), |_, _| async { Ok("deployed") });
+/// let model = ScriptedModel::new([Reply::call("deploy", json!({})), Reply::say("It is live.")]);
+/// let agent = Agent::with_model(model).harness(Harness::new().tool(deploy.risk(Risk::Irreversible)));
+///
+/// let session = agent.session().open().await?;
+/// let result = session.run("Ship it.").await?;
+/// assert_eq!(result.status, Status::Waiting);
+///
+/// let result = session.decide(Some(&result.pending[0].call), Decision::approve().by("ops")).await?;
+/// assert_eq!(result.answer, "It is live.");
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Decision {
     pub(crate) kind: machine::Decision,

@@ -16,9 +16,30 @@ pub use queue::Events;
 
 use crate::{Error, Failure, FailureKind, Result};
 
-/// Something that happened in a turn. `subagent` is set when it happened in one.
+/// Something that happened in a turn, for showing progress or keeping a log. A [`Run`](crate::Run) gives these.
 ///
-/// All but text, reasoning and progress are stored, and have a position in their session: see [`seq`](Self::seq).
+/// An event serialises to the JSON line that `hame run --json` prints. `subagent` is set when it happened in one. All
+/// but text, reasoning and progress are stored, and have a position in their session: see [`seq`](Self::seq). Later
+/// versions may add variants and fields.
+///
+/// ```
+/// # mod hame { pub use {hame_core::{Risk, message::Reply}, hame_models::ScriptedModel, hame_runtime::*, serde_json::{Value, json}}; }
+/// use hame::{Agent, Event, Reply, ScriptedModel};
+///
+/// # #[tokio::main] async fn main() -> hame::Result<()> {
+/// let agent = Agent::with_model(ScriptedModel::new([Reply::say("Hello.")]));
+/// let mut run = agent.run("Say hello.");
+/// let mut shown = String::new();
+/// while let Some(event) = run.next().await {
+///     match event {
+///         Event::Text { text, .. } => shown += &text,
+///         Event::ToolCall { tool, .. } => println!("calling {tool}"),
+///         _ => {}
+///     }
+/// }
+/// assert_eq!(shown, "Hello.");
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
@@ -103,7 +124,7 @@ pub enum Event {
         status: CallStatus,
         output: String,
         seconds: f64,
-        /// Of the command, if the call ran one to its end.
+        /// The command's exit code, if the call ran one to its end.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         exit_code: Option<i32>,
         /// What the call did to a file.
@@ -173,12 +194,12 @@ impl Event {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Edit {
-    /// The file, from the workspace if it lies there.
+    /// The file's path, relative to the workspace if it lies there.
     pub path: String,
-    /// Its text before, unless it is new.
+    /// The file's text before the call, or `None` if the call made the file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub old: Option<String>,
-    /// Its text now.
+    /// The file's text after the call.
     pub new: String,
 }
 
@@ -224,7 +245,26 @@ impl PendingCall {
     }
 }
 
-/// How a turn stopped.
+/// How a turn stopped, with its answer and what it used. Awaiting a [`Run`](crate::Run) gives one.
+///
+/// Check [`status`](Self::status) before you use the answer: a turn that waits for approval, reaches a limit or is
+/// cancelled also gives `Ok`. A turn that fails gives an [`Error`] instead.
+///
+/// ```
+/// # mod hame { pub use {hame_core::{Risk, message::Reply}, hame_models::ScriptedModel, hame_runtime::*, serde_json::{Value, json}}; }
+/// use hame::{Agent, Reply, ScriptedModel, Status};
+///
+/// # #[tokio::main] async fn main() -> hame::Result<()> {
+/// let agent = Agent::with_model(ScriptedModel::new([Reply::say("Done.")]));
+/// let result = agent.run("Tidy up.").await?;
+/// match result.status {
+///     Status::Completed => println!("{} ({} steps)", result.answer, result.steps),
+///     Status::Waiting => println!("{} needs approval", result.pending[0].tool),
+///     other => println!("stopped as {other}: {:?}", result.reason),
+/// }
+/// # assert_eq!((result.status, result.steps), (Status::Completed, 1));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RunResult {

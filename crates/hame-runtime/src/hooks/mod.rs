@@ -33,7 +33,30 @@ impl<T> Flow<T> {
     }
 }
 
-/// Code that runs at fixed points of a turn. A hook that returns an error, panics or runs out of time refuses.
+/// Your code at fixed points of a turn, to observe, replace or refuse what passes there.
+///
+/// Implement only the methods that you need; the others let everything through. A hook that returns an error, panics or
+/// runs out of time refuses.
+///
+/// ```
+/// # mod hame { pub use {async_trait::async_trait, hame_core::message::Reply, hame_models::ScriptedModel, hame_runtime::*}; }
+/// use hame::{Agent, Context, Flow, Harness, Hook, Reply, ScriptedModel};
+///
+/// # #[tokio::main] async fn main() -> hame::Result<()> {
+/// struct OneLine;
+///
+/// #[hame::async_trait]
+/// impl Hook for OneLine {
+///     async fn post_agent_turn(&self, _: &Context, answer: &str) -> anyhow::Result<Flow<String>> {
+///         Ok(if answer.contains('\n') { Flow::refuse("say it in one line") } else { Flow::Continue })
+///     }
+/// }
+///
+/// let model = ScriptedModel::new([Reply::say("It is\nmild."), Reply::say("It is mild.")]);
+/// let agent = Agent::with_model(model).harness(Harness::new().hook(OneLine));
+/// assert_eq!(agent.run("How is the weather?").await?.answer, "It is mild.");
+/// # Ok(()) }
+/// ```
 #[async_trait]
 #[allow(unused_variables)]
 pub trait Hook: Send + Sync + 'static {

@@ -54,7 +54,7 @@ pub enum HistoryItem {
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct RecordedCall {
-    /// Its id.
+    /// The call's id, which is unique in the session.
     pub call: String,
     /// The tool's name.
     pub tool: String,
@@ -62,14 +62,14 @@ pub struct RecordedCall {
     pub arguments: Value,
     /// How it ended, if it has.
     pub status: Option<CallStatus>,
-    /// Its whole output.
+    /// The whole result, of which the model may have seen only the head and the tail.
     pub output: String,
     /// How many bytes of that the model saw.
     pub shown_bytes: usize,
-    /// That of the command, if the call ran one to its end.
+    /// The command's exit code, if the call ran one to its end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
-    /// Its images.
+    /// The images that the tool returned.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Image>,
     /// Whether the call itself was malformed.

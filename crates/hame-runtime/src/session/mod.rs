@@ -53,20 +53,28 @@ use host::{Change, Start};
 /// How long a cancel waits for someone else's turn to stop.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
 
-/// A conversation of many turns. Its [`Store`] decides where they run: in this process, or on Temporal's workers.
+/// A conversation of many turns, in which the model sees the earlier ones. [`Agent::session`] opens one.
 ///
-/// Clones are the same handle. A local session's sandbox lasts until the last one is dropped.
+/// Its [`Store`] decides where the turns run: in this process, or on Temporal's workers. Clones are handles on the same
+/// session. A local session's sandbox lasts until the last handle is dropped.
 ///
-/// ```no_run
-/// # use hame_runtime::{Agent, Status};
-/// # async fn example(agent: Agent) -> hame_runtime::Result<()> {
-/// let session = agent.session().id("release").open().await?;
-/// let result = session.run("Find the failing test, and fix it.").await?;
-/// if result.status == Status::Waiting {
-///     session.approve(&result.pending[0].call, "the manager").await?;
-/// }
+/// ```
+/// # mod hame { pub use {hame_core::{Risk, message::Reply}, hame_models::ScriptedModel, hame_runtime::*, serde_json::{Value, json}}; }
+/// use hame::{Agent, Reply, ScriptedModel};
+///
+/// # #[tokio::main] async fn main() -> hame::Result<()> {
+/// let model = ScriptedModel::new([Reply::say("Hello, Ada."), Reply::say("You are Ada.")]);
+/// let session = Agent::with_model(model).session().id("chat-1").open().await?;
+/// session.run("I am Ada.").await?;
+/// session.run("Who am I?").await?;
+/// assert_eq!(session.messages().await?.len(), 4);
+///
+/// session.rewind().await?;
+/// assert_eq!(session.messages().await?.len(), 2);
 /// # Ok(()) }
 /// ```
+///
+/// [`Decision`] shows a turn that waits for approval.
 #[derive(Clone)]
 pub struct Session(Arc<Handle>);
 
@@ -138,7 +146,8 @@ impl Session {
         self.prompted(prompt.into(), None)
     }
 
-    /// The same, unless one of its last 16 prompts had this `key`, which makes it safe to send a prompt again.
+    /// Runs one turn, as [`run`](Self::run) does, but is refused if one of the session's last 16 prompts had this `key`.
+    /// A client that is unsure whether its prompt arrived can so send it again.
     pub fn run_once(&self, key: &str, prompt: impl Into<Prompt>) -> Run {
         self.prompted(prompt.into(), Some(order_of(key)))
     }
@@ -167,8 +176,8 @@ impl Session {
         EventStream::new(self.store(), self.id(), after.into())
     }
 
-    /// Goes on with a turn that a crash, a cancel, a failure or a limit cut short. It approves nothing. For a turn that
-    /// has completed it gives the result, and a durable one that is running it follows from now on.
+    /// Goes on with a turn that a crash, a cancel, a failure or a limit cut short. It approves nothing. If the turn has
+    /// completed, this gives its result. If a durable turn is still running, this follows it from now on.
     pub fn resume(&self) -> Run {
         Run::new(self, Ok(Start::Resume))
     }

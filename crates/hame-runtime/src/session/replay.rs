@@ -38,9 +38,9 @@ pub struct Difference {
     pub tool: String,
     /// The arguments that were judged.
     pub arguments: Value,
-    /// The verdict then.
+    /// The verdict that the call got when it was made.
     pub recorded: Verdict,
-    /// The verdict now.
+    /// The verdict that the current rules and policies give it.
     pub now: Verdict,
 }
 

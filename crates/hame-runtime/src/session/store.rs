@@ -16,18 +16,24 @@ use crate::records::Records;
 use crate::workspace::snapshots::Snapshots;
 use crate::{Agent, Error, ErrorKind, Harness, History, Result};
 
-/// Where sessions are kept. Clones share them.
+/// Where sessions are kept, so that they can be listed and opened again. Clones share the same sessions.
 ///
-/// With a store in memory, in a folder or in Postgres, turns run in this process. With a durable cluster's, they run on its workers.
+/// An agent keeps its sessions in memory unless it is given a store. `Store::open` keeps them in a folder, where they
+/// outlast the process, and `Store::postgres` in a database that many machines share. With these, turns run in this
+/// process. With the store of a durable cluster, they run on its workers.
 ///
-/// ```no_run
-/// # use hame_runtime::{Agent, Status, Store};
-/// # async fn example(store: Store) -> hame_runtime::Result<()> {
-/// let agent = Agent::new("anthropic/NAME").store(store.clone());
+/// ```
+/// # mod hame { pub use {hame_core::{Risk, message::Reply}, hame_models::ScriptedModel, hame_runtime::*, serde_json::{Value, json}}; }
+/// use hame::{Agent, Reply, ScriptedModel, Status, Store};
+///
+/// # #[tokio::main] async fn main() -> hame::Result<()> {
+/// let store = Store::memory(); // or Store::open("state")?
+/// let agent = Agent::with_model(ScriptedModel::new([Reply::say("Shipped.")])).store(store.clone());
 /// agent.session().id("release").open().await?.run("Ship it.").await?;
-/// for waiting in store.sessions(Status::Waiting).await? {
-///     println!("{}: {}", waiting.id, waiting.title);
-/// }
+///
+/// let completed = store.sessions(Status::Completed).await?;
+/// assert_eq!(completed[0].id, "release");
+/// store.delete("release").await?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]

@@ -22,7 +22,32 @@ pub(crate) type Handler = dyn Fn(Context, Value) -> BoxFuture<'static, anyhow::R
 /// Shows a person what a call would do, such as the diff of an edit.
 pub(crate) type Preview = dyn Fn(Context, Value) -> BoxFuture<'static, Option<String>> + Send + Sync;
 
-/// Something that the model can call. Its risk is [`Risk::Write`] unless it says otherwise.
+/// Something that the model can call: a name, a description, a schema for the arguments, and the function that runs.
+///
+/// The usual way to make one is `#[hame::tool]` on a function. [`new`](Self::new) and
+/// [`with_schema`](Self::with_schema) make one from a closure. The function runs in your process, outside any sandbox.
+/// Its risk is [`Risk::Write`] unless you set another.
+///
+/// ```
+/// # mod hame { pub use {hame_core::{Risk, message::Reply}, hame_models::ScriptedModel, hame_runtime::*, serde_json::{Value, json}}; }
+/// use hame::{Agent, Harness, Reply, Risk, ScriptedModel, Tool, json};
+///
+/// # #[tokio::main] async fn main() -> hame::Result<()> {
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Place {
+///     city: String,
+/// }
+///
+/// let weather = Tool::new("get_weather", "Current weather in a city.", |_context, place: Place| async move {
+///     Ok(format!("21 °C in {}", place.city))
+/// });
+///
+/// let model = ScriptedModel::new([Reply::call("get_weather", json!({ "city": "Oslo" })), Reply::say("It is mild.")]);
+/// let harness = Harness::new().tool(weather.risk(Risk::Read));
+/// Agent::with_model(model.clone()).harness(harness).run("Do I need a coat?").await?;
+/// assert_eq!(model.requests()[1].results(), ["21 °C in Oslo"]);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Tool {
     pub(crate) spec: Arc<ToolSpec>,
@@ -130,7 +155,7 @@ impl Tool {
         Self { spec: Arc::new(spec), risk: Risk::Write, timeout: None, action, traits, schema }
     }
 
-    /// Sets its risk.
+    /// Sets its risk, which decides whether a call asks by default and whether it runs again after a crash.
     pub fn risk(mut self, risk: Risk) -> Self {
         self.risk = risk;
         self
@@ -193,7 +218,7 @@ pub struct ToolCall {
     pub id: String,
     /// The tool's name.
     pub tool: String,
-    /// The arguments.
+    /// The arguments, as a JSON object.
     pub arguments: Value,
     /// The tool's risk.
     pub risk: Risk,

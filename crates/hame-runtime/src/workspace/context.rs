@@ -14,7 +14,27 @@ use crate::workspace::scope::SessionScope;
 use crate::workspace::shell::{ScriptGate, Shell};
 use crate::{Event, Limits, Result};
 
-/// Where a tool, hook or policy is running. It is cheap to clone.
+/// What a tool, hook or policy knows of the session that it runs in: its ids, owner, stored JSON, deps and sandbox.
+///
+/// The model sees none of this and cannot set it, so take the signed-in user from here and never from an argument. It
+/// is cheap to clone.
+///
+/// ```
+/// # mod hame { pub use {hame_core::{Risk, message::Reply}, hame_models::ScriptedModel, hame_runtime::*, serde_json::{Value, json}}; }
+/// use hame::{Agent, Context, Harness, Reply, ScriptedModel, Tool, json};
+///
+/// # #[tokio::main] async fn main() -> hame::Result<()> {
+/// let orders = Tool::with_schema("orders", "Lists the user's orders.", json!({}), |context: Context, _| async move {
+///     Ok(format!("customer {} has ordered a lamp", context.context()["customer"]))
+/// });
+///
+/// let model = ScriptedModel::new([Reply::call("orders", json!({})), Reply::say("A lamp.")]);
+/// let agent = Agent::with_model(model.clone()).harness(Harness::new().tool(orders));
+/// let session = agent.session().context(json!({ "customer": 42 })).open().await?;
+/// session.run("What did I order?").await?;
+/// assert_eq!(model.requests()[1].results(), ["customer 42 has ordered a lamp"]);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Context {
     pub(crate) scope: Arc<SessionScope>,

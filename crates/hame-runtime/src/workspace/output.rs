@@ -13,7 +13,7 @@ const LONGEST_EDIT: usize = 1 << 20;
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Output {
-    /// The text.
+    /// The text for the model, which sees only the head and the tail of a long one.
     pub text: String,
     /// Images, which reach the model as images.
     pub images: Vec<Image>,

@@ -45,7 +45,7 @@ impl Skill {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SkillInfo {
-    /// Its name.
+    /// The name by which the model loads it, and a person starts it in the chat.
     pub name: String,
     /// What it is for, on one line.
     pub description: String,
