@@ -7,6 +7,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(path for path in ROOT.glob("docs/*.md") if "```python" in path.read_text())]
+# Its example is a tool's program, which test_tutorial.py runs.
+PAGES.remove(ROOT / "docs/tutorial.md")
 
 # A page's examples share their names, and may have a bare `await`, as the cells of a notebook do.
 NOTEBOOK = """
