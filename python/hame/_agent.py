@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, overload
 
 from . import _native
 from ._blocking import run_sync
@@ -13,7 +13,6 @@ from ._callbacks import Callbacks, Table
 from ._checks import (
     check_takes,
     check_unchanged,
-    checked_prompt,
     context_for_native,
     expect,
     listed,
@@ -22,21 +21,19 @@ from ._checks import (
     string,
 )
 from ._errors import ConfigError
+from ._formats import Formats, answer_format
 from ._harness import Harness
-from ._result import Answer, RunResult
-from ._run import Run
+from ._result import Answer, Chosen, RunResult
+from ._run import Run, prompted
 
 if TYPE_CHECKING:
-    from types import UnionType
-    from typing import _SpecialForm
-
-    from ._answer import AnswerFormat
     from ._context import Context
     from ._messages import Message
     from ._model import ApiKey, Model, ModelSpec
     from ._permissions import Mode, ToolCall, Verdict
     from ._prompt import Prompt
     from ._records import PendingCall, SessionInfo, Status, ToolInfo
+    from ._result import ResponseFormat
     from ._scripted import ScriptedModel
     from ._session import Session
     from ._settings import Limits, Price, Store, Subagent
@@ -127,7 +124,7 @@ class Agent(Generic[Answer]):
         permission_mode: Mode | None = None,
         permission_policy: Policy | None = None,
         on_approval: Approver | None = None,
-        response_format: type[Answer] | UnionType | _SpecialForm | dict[str, Any] | None = None,
+        response_format: ResponseFormat[Answer] | None = None,
         deps_factory: Callable[[Context[Any]], object] | None = None,
         subagents: Iterable[Subagent] = (),
         store: Store | None = None,
@@ -169,9 +166,11 @@ class Agent(Generic[Answer]):
         self._keeps_files_model: bool = getattr(self, "_keeps_files_model", True)
         if not isinstance(model, str):
             expect("model", model, "Model", "ScriptedModel")
-        self._answer = _answer_format(response_format, self._file)
+        if response_format is None and self._file is not None:
+            response_format = self._file.output_schema()
+        self._answer = answer_format(response_format)
         self._output_schema = self._answer and self._answer.schema
-        self._answer_check = None if self._answer is None or self._answer.is_plain else self._answer
+        self._has_validators = self._answer is not None and not self._answer.is_plain
         # Built now so that a mistake is raised here. A store is opened only on first use.
         built = Built(self, None)
         self._in_processes = {} if store else {built.process: built}
@@ -193,7 +192,7 @@ class Agent(Generic[Answer]):
         return agent
 
     def copy(self, **changes: Any) -> Agent[Any]:
-        """An agent like this one, but for these arguments: a `ScriptedModel` in a test, or another `response_format`.
+        """An agent like this one, but for these arguments, such as a `ScriptedModel` in a test.
 
         Another model inherits none of this one's address, key, headers, options, price and fallbacks.
         """
@@ -206,17 +205,37 @@ class Agent(Generic[Answer]):
         Agent.__init__(agent, **settings | changes)
         return agent
 
-    def run(self, prompt: Prompt, *, context: Any = None, deps: Any = None) -> Run[Answer]:
+    @overload
+    def run(
+        self, prompt: Prompt, *, context: Any = None, deps: Any = None, response_format: None = None
+    ) -> Run[Answer]: ...
+    @overload
+    def run(
+        self, prompt: Prompt, *, context: Any = None, deps: Any = None, response_format: ResponseFormat[Chosen]
+    ) -> Run[Chosen]: ...
+    def run(self, prompt: Prompt, *, context: Any = None, deps: Any = None, response_format: Any = None) -> Run[Any]:
         """Runs one turn in a new session. With no store, that session is kept only if it waits for an approval.
 
-        Await it for the result, or read its events with `async for`. See `create_session` for `context` and `deps`.
+        Await it for the result, or read its events with `async for`. See `create_session` for `context` and `deps`,
+        and `Session.run` for `response_format`.
         """
-        prompt, stored = checked_prompt(prompt), context_for_native(context)
-        return Run(self, deps, lambda: self._built().native.for_one_turn(stored), prompt)
+        formats = Formats(answer_format(response_format))
+        stored = context_for_native(context)
+        return Run(self, deps, lambda: self._built().native.for_one_turn(stored), prompted(prompt, formats), formats)
 
-    def run_sync(self, prompt: Prompt, *, context: Any = None, deps: Any = None) -> RunResult[Answer]:
+    @overload
+    def run_sync(
+        self, prompt: Prompt, *, context: Any = None, deps: Any = None, response_format: None = None
+    ) -> RunResult[Answer]: ...
+    @overload
+    def run_sync(
+        self, prompt: Prompt, *, context: Any = None, deps: Any = None, response_format: ResponseFormat[Chosen]
+    ) -> RunResult[Chosen]: ...
+    def run_sync(
+        self, prompt: Prompt, *, context: Any = None, deps: Any = None, response_format: Any = None
+    ) -> RunResult[Any]:
         """`run`, for a script or a notebook."""
-        return run_sync(self.run(prompt, context=context, deps=deps))
+        return run_sync(self.run(prompt, context=context, deps=deps, response_format=response_format))
 
     async def create_session(
         self,
@@ -352,13 +371,3 @@ def _as_spec(model: str | Model | ScriptedModel | ModelSpec) -> ModelSpec:
     from ._model import as_spec
 
     return as_spec(model)
-
-
-def _answer_format(response_format: Any, file: _native.ConfigFile | None) -> AnswerFormat | None:
-    if response_format is None and file is not None:
-        response_format = file.output_schema()
-    if response_format is None:
-        return None
-    from ._answer import AnswerFormat
-
-    return AnswerFormat(response_format)

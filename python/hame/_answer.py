@@ -5,18 +5,12 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ._context import Context
-from ._errors import ConfigError, TurnFailed
+from ._errors import ConfigError, ToolError, TurnFailed
 from ._shapes import Load, Shapes
 
 
 class AnswerFormat:
-    """An agent's `response_format`. To the harness it is a last `validate_answer` hook, for the type's validators."""
-
-    _kind = "class"
-    name = "response_format"
-    methods = ("validate_answer",)
-    seconds = None
+    """The `response_format` of an agent or of one turn."""
 
     def __init__(self, response_format: Any) -> None:
         self._load: Load
@@ -36,9 +30,10 @@ class AnswerFormat:
         except Exception as error:
             raise TurnFailed(f"the answer does not fit response_format: {error}") from error
 
-    async def serve(self, _method: str, _ctx: Context[Any], answer: str) -> tuple[bool, str] | None:
+    def check(self, answer: str) -> None:
+        """Raises what the model is told if the type's validators refuse the answer."""
         try:
             self._load(json.loads(answer))
         except Exception as error:
-            return True, f"it does not fit response_format: {error}. Give the whole answer again, as JSON alone."
-        return None
+            advice = "Give the whole answer again, as JSON alone."
+            raise ToolError(f"it does not fit response_format: {error}. {advice}") from error

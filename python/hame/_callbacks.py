@@ -12,6 +12,7 @@ from . import _native
 from ._blocking import invoke
 from ._context import Context, encoded
 from ._errors import ToolError
+from ._formats import Formats
 
 Adapter = Callable[..., Awaitable[object]]
 
@@ -36,10 +37,13 @@ class Table:
 class Callbacks:
     """Serves the requests of one run, or of one worker. Exceptions are logged, and kept if there is a list for them."""
 
-    def __init__(self, table: Table, deps: Any, exceptions: list[Exception] | None = None) -> None:
+    def __init__(
+        self, table: Table, deps: Any, exceptions: list[Exception] | None = None, formats: Formats | None = None
+    ) -> None:
         self.table = table
         self.deps = deps
         self.exceptions = exceptions
+        self.formats = formats or Formats()
         # By session: the context and owner that its deps are made from, and the making.
         self._made: dict[str, tuple[object, asyncio.Future[Any]]] = {}
 
@@ -104,6 +108,11 @@ async def _hook(callbacks: Callbacks, request: _native.Request, hook: Any, *argu
     return await hook.serve(request.method, callbacks.context(request), *arguments)
 
 
+async def _check_answer(callbacks: Callbacks, _: _native.Request, of_agent: Any, answer: str, schema: object) -> None:
+    if found := callbacks.formats.find(schema, of_agent):
+        found.check(answer)
+
+
 async def _instructions(callbacks: Callbacks, request: _native.Request, function: Any) -> object:
     return await invoke(function, callbacks.context(request))
 
@@ -161,6 +170,7 @@ async def _close(callbacks: Callbacks, request: _native.Request, workspace: Any)
 
 _ADAPTERS: dict[str, Adapter] = {
     "tool": _tool,
+    "check_answer": _check_answer,
     "instructions": _instructions,
     "headers": _headers,
     "api_key": _api_key,

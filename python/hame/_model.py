@@ -35,13 +35,13 @@ class _Request:
     output_schema: dict[str, Any] | None
     temperature: float | None
     reasoning_effort: str | None
+    max_output_tokens: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelRequest(_Request):
     """What a `Model` is asked."""
 
-    max_output_tokens: int | None
     _stream: _native.ReplyStream = field(repr=False, compare=False)
 
     def stream_text(self, piece: str) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
+from ._errors import ConfigError
 from ._tools import Risk
 
 Mode = Literal["risk", "allow", "ask", "deny"]
@@ -51,11 +52,12 @@ class Verdict:
     _: KW_ONLY
     by: str = ""
     for_session: bool = False
+    patterns: bool = False
 
 
-def allow(*, by: str = "", for_session: bool = False) -> Verdict:
-    """Lets the call run. From `on_approval`, `by` is recorded, and `for_session` covers the same call again."""
-    return Verdict("allow", by=by, for_session=for_session)
+def allow(*, by: str = "", for_session: bool = False, patterns: bool = False) -> Verdict:
+    """Lets the call run. From `on_approval`, the arguments mean what they do in `Session.approve`."""
+    return Verdict("allow", by=by, for_session=for_session, patterns=patterns)
 
 
 def ask(reason: str = "the policy asks") -> Verdict:
@@ -82,8 +84,23 @@ def verdict_for_native(given: object) -> tuple[str, str]:
     return verdict.kind, verdict.reason
 
 
-def decision_for_native(given: object) -> tuple[bool, bool, str, str] | None:
+def approval_kind(for_session: bool, patterns: bool) -> str:
+    """How much an approval covers, as the harness reads it."""
+    for name, value in (("for_session", for_session), ("patterns", patterns)):
+        if not isinstance(value, bool):
+            raise ConfigError(f"{name} is True or False, not {value!r}")
+    if for_session and patterns:
+        raise ConfigError("an approval takes for_session or patterns, not both")
+    if patterns:
+        return "patterns"
+    return "for_session" if for_session else "once"
+
+
+def decision_for_native(given: object) -> tuple[str, str, str] | None:
     if isinstance(given, bool):
         given = "allow" if given else "deny"
     verdict = _verdict_of("ask" if given is None else given)
-    return None if verdict.kind == "ask" else (verdict.kind == "allow", verdict.for_session, verdict.by, verdict.reason)
+    if verdict.kind == "ask":
+        return None
+    kind = approval_kind(verdict.for_session, verdict.patterns) if verdict.kind == "allow" else "deny"
+    return kind, verdict.by, verdict.reason

@@ -19,7 +19,7 @@ def from_json(kind: type[T], given: dict[str, Any]) -> T:
     """The dataclass `kind` from those of the keys that are its fields. One that is absent is `None`."""
     record: Any = kind
     times: dict[str, Any] = {name: _moment(given[name]) for name in ("asked_at", "expires_at") if name in given}
-    given = {**given, **times}
+    given = {**given, **times, "patterns": tuple(pattern["rule"] for pattern in given.get("patterns", ()))}
     return kind(**{field.name: given.get(field.name) for field in fields(record)})
 
 
@@ -41,6 +41,8 @@ class PendingCall:
     risk: Risk
     preview: str | None = None
     """For a change to a file, its diff."""
+    patterns: tuple[str, ...] = ()
+    """What `approve(patterns=True)` would cover too, as rules such as `bash(cargo test *)`. There may be none."""
     subagent: str | None = None
     asked_at: datetime | None = None
     """When it began to wait."""

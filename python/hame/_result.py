@@ -7,13 +7,20 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 if TYPE_CHECKING:
+    from types import UnionType
+    from typing import TypeAlias, _SpecialForm
+
     import typing_extensions
 
     from ._records import PendingCall
 
     Answer = typing_extensions.TypeVar("Answer", default=Any)
+    # The answer of a turn that names its own type.
+    Chosen = typing_extensions.TypeVar("Chosen", default=Any)
+    ResponseFormat: TypeAlias = type[Answer] | UnionType | _SpecialForm | dict[str, Any]
 else:
     Answer = TypeVar("Answer")
+    Chosen = TypeVar("Chosen")
 
 StopReason = Literal["completed", "failed", "waiting", "limit", "cancelled", "interrupted"]
 FailureKind = Literal[
@@ -79,7 +86,7 @@ class RunResult(HasJson, Generic[Answer]):
     """The model's answer. It is empty unless the turn completed."""
     stop_reason: StopReason
     output: Answer | None
-    """The answer as the agent's `response_format`, if it has one and the turn completed."""
+    """The answer as the turn's or the agent's `response_format`, if there is one and the turn completed."""
     usage: Usage
     """Of the whole turn, subagents included."""
     session: str

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from . import _native
 from ._bridge import Job
 from ._callbacks import Callbacks, describe
+from ._checks import checked_prompt, string
 from ._errors import Refused, TurnFailed
+from ._formats import Formats
 from ._result import Answer, RunResult
 
 if TYPE_CHECKING:
@@ -26,8 +28,16 @@ _SECONDS_TO_STOP = 10
 started: weakref.WeakSet[Job] = weakref.WeakSet()
 
 
-def result_of(agent: Agent[Answer], result: dict[str, Any], exceptions: list[Exception]) -> RunResult[Answer]:
-    answer = agent._answer
+def prompted(prompt: object, formats: Formats, key: str | None = None) -> tuple[object, ...]:
+    """The start of a turn, as the harness reads it."""
+    schema = formats.named.schema if formats.named else None
+    return "prompt", checked_prompt(prompt), None if key is None else string("key", key), schema
+
+
+def result_of(
+    agent: Agent[Any], formats: Formats, result: dict[str, Any], exceptions: list[Exception]
+) -> RunResult[Any]:
+    answer = formats.find(result.get("output_schema"), agent._answer)
     output = answer.load(result["answer"]) if answer and result["status"] == "completed" else None
     return RunResult._from_json(result, output, exceptions)
 
@@ -42,10 +52,11 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
 
     def __init__(
         self,
-        agent: Agent[Answer],
+        agent: Agent[Any],
         deps: object,
         session: Callable[[], _native.Session],
-        start: object,
+        start: tuple[object, ...],
+        formats: Formats,
         jobs: set[Job] | None = None,
         is_durable: bool = False,
     ) -> None:
@@ -57,6 +68,7 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
         self._session = session
         self._session_id: str | None = None
         self._start = start
+        self._formats = formats
         self._jobs = jobs
         self._is_durable = is_durable
         self._exceptions: list[Exception] = []
@@ -68,7 +80,8 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
         if self._job is None and self._jobs:
             await _make_way(self._jobs)
         if self._job is None:
-            callbacks, session = Callbacks(self._agent._built().table, self._deps, self._exceptions), self._session()
+            callbacks = Callbacks(self._agent._built().table, self._deps, self._exceptions, self._formats)
+            session = self._session()
             self._session_id, start, last = session.id, self._start, self._jobs is None
             self._job = Job(lambda job: session.turn(job, start, report, last), callbacks.serve, _SECONDS_TO_STOP)
             if self._jobs is not None:
@@ -86,7 +99,7 @@ class Run(Coroutine[Any, Any, RunResult[Answer]]):
 
     def _result_of(self, result: dict[str, Any]) -> RunResult[Answer]:
         if self._result is None:
-            self._result = result_of(self._agent, result, self._exceptions)
+            self._result = result_of(self._agent, self._formats, result, self._exceptions)
         return self._result
 
     async def start(self) -> None:

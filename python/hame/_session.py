@@ -9,7 +9,7 @@ import os
 import weakref
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from . import _native
 from ._blocking import run_sync
@@ -18,14 +18,18 @@ from ._callbacks import Callbacks
 from ._checks import checked_prompt, session_id, string
 from ._context import encoded
 from ._errors import ConfigError, Refused, TurnFailed
+from ._formats import Formats, answer_format
 from ._messages import Message
+from ._permissions import approval_kind
 from ._records import Diff, Difference, PendingCall, Rewind, SessionInfo, from_json
-from ._result import Answer, RunResult
-from ._run import Run, result_of, started
+from ._result import Answer, Chosen, RunResult
+from ._run import Run, prompted, result_of, started
 
 if TYPE_CHECKING:
     from ._agent import Agent
+    from ._answer import AnswerFormat
     from ._prompt import Prompt
+    from ._result import ResponseFormat
     from .events import Event
 
 Self = TypeVar("Self", bound="Session[Any]")
@@ -46,18 +50,38 @@ class Session(Generic[Answer]):
         self._native = native
         self._deps = deps
         self._jobs: set[Job] = set()
+        self._last_format: AnswerFormat | None = None
         _open.add(self)
 
-    def run(self, prompt: Prompt) -> Run[Answer]:
+    @overload
+    def run(self, prompt: Prompt, *, response_format: None = None, key: str | None = None) -> Run[Answer]: ...
+    @overload
+    def run(
+        self, prompt: Prompt, *, response_format: ResponseFormat[Chosen], key: str | None = None
+    ) -> Run[Chosen]: ...
+    def run(self, prompt: Prompt, *, response_format: Any = None, key: str | None = None) -> Run[Any]:
         """Runs one turn. Await it for the result, or read its events with `async for`.
 
         It is refused while a call waits. After a crash or a cancel, the calls that were open end as interrupted.
-        """
-        return self._turn(checked_prompt(prompt))
 
-    async def start(self, prompt: Prompt) -> None:
+        Args:
+            response_format: The answer's type for this turn, in place of the agent's. Its schema is stored, and holds
+                wherever the turn goes on. Another `Session` object gives the output as plain JSON, unless the type
+                is named again to `approve`, `deny` or `resume`.
+            key: Makes it safe to send a prompt again: it is refused if one of the last 16 prompts had this key.
+        """
+        formats = self._formats(response_format)
+        return self._turn(prompted(prompt, formats, key), formats)
+
+    async def start(
+        self, prompt: Prompt, *, response_format: ResponseFormat[Any] | None = None, key: str | None = None
+    ) -> None:
         """Begins a turn that goes on by itself, and returns once its start is stored. See `Run.start`."""
-        await self.run(prompt).start()
+        await self.run(prompt, response_format=response_format, key=key).start()
+
+    async def has_run(self, key: str) -> bool:
+        """Whether one of its last 16 prompts had this key."""
+        return bool(await perform(lambda job: self._native.has_run(job, string("key", key))))
 
     async def events(self, after: int | None = None) -> AsyncIterator[Event]:
         """The stored events after the position `after`, or else those of the latest turn, until that turn stops.
@@ -71,37 +95,119 @@ class Session(Generic[Answer]):
         reader = self._native.events(after)
         while event := await perform(reader.next):
             if event["type"] == "finished":
-                yield events.Finished(result_of(self._agent, event, []), seq=event.get("seq"))
+                yield events.Finished(result_of(self._agent, self._formats(), event, []), seq=event.get("seq"))
             else:
                 yield events._from_json(event)
 
-    def run_sync(self, prompt: Prompt) -> RunResult[Answer]:
+    @overload
+    def run_sync(
+        self, prompt: Prompt, *, response_format: None = None, key: str | None = None
+    ) -> RunResult[Answer]: ...
+    @overload
+    def run_sync(
+        self, prompt: Prompt, *, response_format: ResponseFormat[Chosen], key: str | None = None
+    ) -> RunResult[Chosen]: ...
+    def run_sync(self, prompt: Prompt, *, response_format: Any = None, key: str | None = None) -> RunResult[Any]:
         """`run`, for a script or a notebook."""
-        return run_sync(self.run(prompt))
+        return run_sync(self.run(prompt, response_format=response_format, key=key))
 
-    def resume(self) -> Run[Answer]:
+    @overload
+    def resume(self, *, response_format: None = None) -> Run[Answer]: ...
+    @overload
+    def resume(self, *, response_format: ResponseFormat[Chosen]) -> Run[Chosen]: ...
+    def resume(self, *, response_format: Any = None) -> Run[Any]:
         """Goes on with a turn that a crash, a cancel, a failure or a limit cut short. It approves nothing."""
-        return self._turn(None)
+        return self._turn(("resume",), self._formats(response_format))
 
-    def approve(self, call: PendingCall | str | None = None, by: str = "", *, for_session: bool = False) -> Run[Answer]:
+    def compact(self) -> Run[Answer]:
+        """Sums up the earlier conversation now, as happens by itself when the context is nearly full.
+
+        A notice says what came of it, and the result is the last turn's once more. It is refused while a turn is
+        running, interrupted or waiting.
+        """
+        return self._turn(("compact",), self._formats())
+
+    @overload
+    def approve(
+        self,
+        call: PendingCall | str | None = None,
+        by: str = "",
+        *,
+        for_session: bool = False,
+        patterns: bool = False,
+        response_format: None = None,
+    ) -> Run[Answer]: ...
+    @overload
+    def approve(
+        self,
+        call: PendingCall | str | None = None,
+        by: str = "",
+        *,
+        for_session: bool = False,
+        patterns: bool = False,
+        response_format: ResponseFormat[Chosen],
+    ) -> Run[Chosen]: ...
+    def approve(
+        self,
+        call: PendingCall | str | None = None,
+        by: str = "",
+        *,
+        for_session: bool = False,
+        patterns: bool = False,
+        response_format: Any = None,
+    ) -> Run[Any]:
         """Lets a waiting call run, and goes on with the turn.
 
         Args:
             call: The call or its id. It can be left out if only one waits.
             by: Who approved it, for the record.
             for_session: Also covers the same tool with the same arguments later, until an untrusted tool answers.
+            patterns: Also covers what the call's `patterns` do, for as long.
+            response_format: The type that the turn's prompt named, if another `Session` object sent that.
         """
-        if not isinstance(for_session, bool):
-            raise ConfigError(f"for_session is True or False, not {for_session!r}")
-        return self._turn((_id_of(call), (True, for_session, string("by", by), "")))
+        ruling = approval_kind(for_session, patterns), string("by", by), ""
+        return self._turn(("decide", _id_of(call), ruling), self._formats(response_format))
 
-    def deny(self, call: PendingCall | str | None = None, *, by: str = "", reason: str = "") -> Run[Answer]:
+    @overload
+    def deny(
+        self,
+        call: PendingCall | str | None = None,
+        *,
+        by: str = "",
+        reason: str = "",
+        response_format: None = None,
+    ) -> Run[Answer]: ...
+    @overload
+    def deny(
+        self,
+        call: PendingCall | str | None = None,
+        *,
+        by: str = "",
+        reason: str = "",
+        response_format: ResponseFormat[Chosen],
+    ) -> Run[Chosen]: ...
+    def deny(
+        self,
+        call: PendingCall | str | None = None,
+        *,
+        by: str = "",
+        reason: str = "",
+        response_format: Any = None,
+    ) -> Run[Any]:
         """Blocks a waiting call, and goes on with the turn. The model is told `reason`."""
-        return self._turn((_id_of(call), (False, False, string("by", by), string("reason", reason))))
+        ruling = "deny", string("by", by), string("reason", reason)
+        return self._turn(("decide", _id_of(call), ruling), self._formats(response_format))
 
     async def steer(self, message: Prompt) -> None:
-        """Adds a message to the running turn, whoever began it. The model sees it at its next step."""
+        """Adds a message to the running turn, whoever began it. The model sees it at its next step.
+
+        If the turn stops short of that, the message goes with a resume or before the next prompt.
+        """
         await perform(lambda job: self._native.steer(job, checked_prompt(message)))
+
+    async def withdraw_steering(self) -> list[Message]:
+        """Takes back the steering that the last turn stopped short of showing to the model, and gives it."""
+        return [Message._from_json(message) for message in await perform(self._native.withdraw_steering)]
 
     async def cancel(self) -> bool:
         """Stops the turn that is running or waiting, whoever began it, and says whether there was one.
@@ -150,7 +256,13 @@ class Session(Generic[Answer]):
 
     async def write_files(self, folder: str | os.PathLike[str]) -> dict[Path, str]:
         """Writes its last workspace snapshot into a new folder. Gives what was left out, each with the reason."""
-        return dict(await perform(lambda job: self._native.write_files(job, folder)))
+        return dict(await perform(lambda job: self._native.write_files(job, folder, None)))
+
+    async def write_files_before_rewind(self, folder: str | os.PathLike[str], nth: int = 1) -> dict[Path, str]:
+        """The same for its files as they were just before a rewind, where 1 is the latest."""
+        if type(nth) is not int or not 1 <= nth < 2**32:
+            raise ConfigError(f"nth counts rewinds from 1, the latest, and cannot be {nth!r}")
+        return dict(await perform(lambda job: self._native.write_files(job, folder, nth)))
 
     async def fork(self, id: str) -> Session[Answer]:
         """A new session that goes on from where this one stands. It has the same deps, and no call that waits."""
@@ -207,8 +319,13 @@ class Session(Generic[Answer]):
     def __exit__(self, *_: object) -> None:
         run_sync(self.close())
 
-    def _turn(self, start: Any) -> Run[Answer]:
-        return Run(self._agent, self._deps, lambda: self._native, start, self._jobs, self._native.is_durable)
+    def _formats(self, response_format: object = None) -> Formats:
+        named = answer_format(response_format)
+        self._last_format = named or self._last_format
+        return Formats(named, [self._last_format] if self._last_format else [])
+
+    def _turn(self, start: tuple[object, ...], formats: Formats) -> Run[Any]:
+        return Run(self._agent, self._deps, lambda: self._native, start, formats, self._jobs, self._native.is_durable)
 
     def _callbacks(self) -> Callbacks:
         return Callbacks(self._agent._built().table, self._deps)

@@ -8,10 +8,12 @@ from typing import Any
 
 from . import _native
 from ._agent import Agent, Built
+from ._answer import AnswerFormat
 from ._bridge import Job, perform
 from ._callbacks import Callbacks
-from ._checks import session_id
+from ._checks import listed, session_id
 from ._errors import ConfigError
+from ._formats import Formats
 from ._messages import Message
 from ._records import SessionInfo, Status
 from ._result import Answer
@@ -68,7 +70,13 @@ class Cluster:
         return cls(await perform(lambda job: _native.Cluster.connect(job, address, namespace, api_key_env, place)))
 
     async def serve(
-        self, agent: Agent[Any], *, deps: Any = None, max_sessions: int = 32, drain_seconds: float = 300
+        self,
+        agent: Agent[Any],
+        *,
+        deps: Any = None,
+        max_sessions: int = 32,
+        drain_seconds: float = 300,
+        response_formats: Iterable[Any] = (),
     ) -> None:
         """Runs the agent's sessions, with its tools and hooks on this loop, until this task is cancelled.
 
@@ -79,11 +87,14 @@ class Cluster:
                 from which the agent's `deps_factory` can make deps.
             max_sessions: How many run at once. One that is idle or waits for a person does not count.
             drain_seconds: How long running calls may take after the cancel.
+            response_formats: The types that clients name for single turns, so that their validators run here. An
+                answer of any other is held against its schema alone.
         """
+        formats = Formats(known=[AnswerFormat(it) for it in listed("response_formats", response_formats)])
         built = Built(_checked(agent), None)
         job = Job(
             lambda job: self._native.serve(job, built.native, max_sessions, drain_seconds),
-            Callbacks(built.table, deps).serve,
+            Callbacks(built.table, deps, formats=formats).serve,
             seconds_to_stop=drain_seconds + 30,
         )
         await job.result()

@@ -20,6 +20,8 @@ async def test_a_turn_and_its_hooks_are_listed_diffed_rewound_and_brought_back()
         assert "\n-only copy\n" in (await session.diff(1)).patch
         assert (await session.rewind()).restored == [Path("app.py"), Path("formatted")]
         assert Path("app.py").read_text() == "only copy\n"
+        assert await session.write_files_before_rewind("../before") == {}
+        assert [file.name for file in Path("../before").iterdir()] == ["formatted"]
         assert (await session.undo_rewind()).turns == 1 and not Path("app.py").exists()
         with pytest.raises(hame.ConfigError):
             await session.diff(-1)

@@ -100,6 +100,8 @@ async def test_one_key_runs_once_however_its_prompts_come():
         await client.get("/sessions/s/events")
         await turn(client, "prompt", text="again", headers={"idempotency-key": "b"})
         assert (await send("a")).json() == {"after": None} and len(agent.model.requests) == 2
+        other = await send("b")
+        assert other.status_code == 409 and "another prompt with this key" in other.json()["error"]["message"]
 
 
 async def test_a_reader_rejoins_where_it_left_and_the_turn_goes_on_without_it():

@@ -25,19 +25,20 @@ class Place:
 
     def __init__(self, store):
         self.store = store
+        self.is_durable = store is None
 
     def agent(self, *replies, **settings):
         return agent_of(*replies, name=uuid.uuid4().hex, store=self.store, **settings)
 
     @contextlib.asynccontextmanager
-    async def serving(self, agent):
+    async def serving(self, agent, **of_worker):
         """Gives a function that opens a session."""
-        if self.store:
+        if not self.is_durable:
             yield agent.create_session
             return
         cluster = await Cluster.connect()
         self.store = cluster.store
-        worker = asyncio.create_task(cluster.serve(agent))
+        worker = asyncio.create_task(cluster.serve(agent, **of_worker))
         try:
             yield lambda *id, **wanted: cluster.create_session(agent, *id, **wanted)
         finally:
@@ -87,7 +88,114 @@ async def test_what_hooks_take_out_stays_out_and_what_they_refuse_is_retracted(p
         assert (await session.history())[-1]["text"] == (await session.messages())[-1].text == "Ring [phone]."
         await session.run("Again.")
     assert "phone-5678" not in repr(agent.model.requests[-1].messages)
-    assert not [file for file in tmp_path.rglob("*") if file.is_file() and b"card-1234" in file.read_bytes()]
+    assert not files_with(tmp_path, "card-1234")
+
+
+def files_with(folder, text):
+    return [file for file in folder.rglob("*") if file.is_file() and text.encode() in file.read_bytes()]
+
+
+def prompts_of(agent):
+    return [message.text for message in agent.model.requests[-1].messages if message.role == "user"]
+
+
+class NoCards(hame.Hook):
+    def pre_agent_turn(self, ctx, prompt):
+        if "crash" in prompt:
+            raise ValueError(prompt)
+        return hame.reject("4111222233334444 is a card") if "4111222233334444" in prompt else None
+
+
+def holding():
+    """A tool that sets the first event, and returns once the second is set."""
+    began, freed = asyncio.Event(), asyncio.Event()
+
+    @hame.tool(risk="read")
+    async def hold() -> str:
+        began.set()
+        await freed.wait()
+        return "held"
+
+    return hold, began, freed
+
+
+async def test_a_refused_prompt_is_kept_nowhere(place, tmp_path, request):
+    agent = place.agent(hooks=[NoCards()])
+    attached = ["See this.", hame.File("card.txt", b"4111222233334444")]
+    async with place.serving(agent) as session_of:
+        session = await session_of("s")
+        for prompt in ("Mine is 4111222233334444.", attached, "crash on 4111222233334444"):
+            for run in (session.run(prompt), None):
+                with pytest.raises(hame.TurnFailed, match="pre_agent_turn hook") as raised:
+                    await (run or session.resume())
+                assert raised.value.kind == "guard"
+        assert "4111" not in repr([event.to_dict() async for event in session.events(0)])
+        assert ((await session.info()).title, await session.history(), agent.model.requests) == ("", [], [])
+        await session.run("Hello.")
+        assert (prompts_of(agent), (await session.info()).title) == (["Hello."], "Hello.")
+        assert await session.replay() == []
+    assert not files_with(tmp_path, "4111222233334444")
+    if "database" in request.fixturenames:
+        with psycopg.connect(request.getfixturevalue("database")) as connection:
+            bodies = [bytes(body) for (body,) in connection.execute("select body from hame_records")]
+        assert b"Hello." in bodies and b"4111222233334444" not in b"".join(bodies)
+
+
+async def test_refused_steering_is_kept_nowhere_and_the_turn_goes_on_without_it(place, tmp_path):
+    hold, began, freed = holding()
+    agent = place.agent(call("hold"), tools=[hold], hooks=[NoCards()])
+    async with place.serving(agent) as session_of:
+        session = await session_of("s")
+        running = asyncio.create_task(session.run("Go."))
+        await began.wait()
+        for message in ("Use 4111222233334444.", "And hurry."):
+            await (await session_of("s")).steer(message)
+        freed.set()
+        with pytest.raises(hame.TurnFailed, match="is a card"):
+            await running
+        assert (await session.resume()).text == "Done."
+    assert prompts_of(agent)[-1] == "And hurry." and not files_with(tmp_path, "4111222233334444")
+
+
+@pytest.mark.parametrize("is_withdrawn", [False, True])
+async def test_steering_outlasts_a_cancel_unless_it_is_withdrawn(place, tmp_path, is_withdrawn):
+    hold, began, _ = holding()
+    agent = place.agent(call("hold"), tools=[hold], hooks=[NoCards()])
+    async with place.serving(agent) as session_of:
+        session = await session_of("s")
+        running = asyncio.create_task(session.run("Go."))
+        await began.wait()
+        sent = ["Use 4111222233334444.", "Mind the gap."]
+        for message in sent:
+            await session.steer(message)
+        await session.cancel()
+        assert (await running).stop_reason == "cancelled"
+        later = await session_of("s")
+        if is_withdrawn:
+            assert [message.text for message in await later.withdraw_steering()] == sent
+        notices = [event.message async for event in later.run("Next.") if event.type == "notice"]
+        assert any("is a card" in notice for notice in notices) != is_withdrawn
+        assert await later.replay() == []
+    assert prompts_of(agent) == (["Go.", "Next."] if is_withdrawn else ["Go.", "Mind the gap.", "Next."])
+    assert not files_with(tmp_path, "4111222233334444")
+
+
+async def test_a_workspaces_secret_in_a_prompt_or_in_steering_is_not_stored(place, tmp_path):
+    hold, began, freed = holding()
+    token = "tok-7c1e9a4b2f8d6035e1a7"
+    settings = Path(".env").absolute()
+    settings.write_text(f"API_KEY={token}\n")
+    agent = place.agent(call("hold"), tools=[hold], sandbox=hame.LocalSandbox("."))
+    async with place.serving(agent) as session_of:
+        running = asyncio.create_task((await session_of("s")).run("Go."))
+        await began.wait()
+        await (await session_of("s")).steer(["See this.", hame.File(".env", settings.read_bytes())])
+        if place.is_durable:
+            assert files_with(tmp_path, token) == [settings]
+        freed.set()
+        await running
+    assert "API_KEY=[redacted]" in prompts_of(agent)[-1]
+    assert not files_with(tmp_path / "store", token) and not files_with(tmp_path / "durable", token)
 
 
 @dataclass
@@ -105,6 +213,52 @@ async def test_a_turn_that_fails_its_validator_is_stored_as_failed(place):
         with pytest.raises(hame.TurnFailed, match="below zero"):
             await session.run("How much?")
         assert (await session.info()).status == "failed"
+
+
+async def test_a_turn_chooses_its_answers_type_which_outlasts_a_wait(place):
+    @hame.tool(risk="irreversible")
+    def pay() -> str:
+        return "paid"
+
+    replies = ['["a"]', call("pay"), '{"dollars": 1}', call("pay"), '["b"]', call("pay"), "[1]", '{"dollars": -1}']
+    agent = place.agent(*replies, '{"dollars": 2}', '{"dollars": 3}', tools=[pay], response_format=list[str])
+    async with place.serving(agent, response_formats=[Amount]) as session_of:
+        session = await session_of("s")
+        assert (await session.run("List.")).output == ["a"]
+        assert (await session.run("Pay.", response_format=Amount)).stop_reason == "waiting"
+        assert (await (await session_of("s")).approve()).output == {"dollars": 1}
+        assert [event async for event in session.events()][-1].result.output == Amount(1)
+        await session.run("Pay, and list.")
+        assert (await session.approve()).output == ["b"]
+        await session.run("Pay.", response_format=Amount)
+        assert (await (await session_of("s")).approve(response_format=Amount)).output == Amount(2)
+        with pytest.raises(hame.ConfigError, match="output schema is invalid"):
+            await session.run("Again.", response_format={"type": "colour"})
+        assert await session.replay() == []
+    kinds = [request.output_schema["type"] for request in agent.model.requests]
+    assert kinds == ["array"] + ["object"] * 2 + ["array"] * 2 + ["object"] * 4
+    assert "below zero" in prompts_of(agent)[-1] and "dollars" in agent.model.requests[-1].instructions
+
+
+async def test_the_agents_validators_are_not_those_of_a_turn_with_its_own_type():
+    assert (await agent_of("[1]", response_format=Amount).run("go", response_format=list[int])).output == [1]
+
+
+async def test_a_key_runs_one_prompt_once(place):
+    async with place.serving(place.agent()) as session_of:
+        session = await session_of()
+        await session.run("Pay.", key="a")
+        assert (await session.has_run("a"), await session.has_run("b")) == (True, False)
+        for prompt, problem in (("Pay.", "this prompt"), ("Pay more.", "another prompt")):
+            with pytest.raises(hame.Refused, match=problem):
+                await session.run(prompt, key="a")
+
+
+@pytest.mark.parametrize(("price", "cost"), [(None, None), (0, 0.0), (1_000_000, 3.0)])
+async def test_the_history_has_a_cost_only_if_the_model_has_a_price(price, cost):
+    settings = {} if price is None else {"price": hame.Price(input=price, output=price)}
+    async with await agent_of(hame.Reply("Hi.", usage=hame.Usage(1, 2)), **settings).create_session() as session:
+        assert (await session.run("go")).cost_usd == (await session.history())[-1].get("cost_usd") == cost
 
 
 async def test_credentials_in_an_exception_reach_neither_the_model_nor_the_events():

@@ -251,3 +251,23 @@ async def test_sessions_are_listed_by_owner_a_page_at_a_time_and_kept_from_other
         await agent.open_session("a1", owner="b")
     with pytest.raises(hame.ConfigError, match="limit"):
         await agent.sessions(limit=-1)
+
+
+async def test_approved_patterns_cover_later_calls_of_their_kind():
+    commands = [call("bash", command=command) for command in ("echo a", "echo b", "pwd")]
+    agent = agent_of(*commands, sandbox=hame.LocalSandbox(), permissions=hame.Permissions(ask=["bash"]))
+    async with await agent.create_session() as session:
+        assert (await session.run("go")).pending[0].patterns == ("bash(echo *)",)
+        assert (await session.approve(patterns=True)).pending[0].arguments == {"command": "pwd"}
+
+
+async def test_a_conversation_is_compacted_when_asked():
+    agent = agent_of("long " * 3000, "Two.", "The summary.", max_output_tokens=9000)
+    async with await agent.create_session() as session:
+        for prompt in ("one", "two"):
+            await session.run(prompt)
+        assert (await session.compact()).text == "Two."
+        await session.run("three")
+    last = agent.model.requests[-1]
+    assert "The summary." in repr(list(last.messages)) and "long long" not in repr(list(last.messages))
+    assert last.max_output_tokens == 9000

@@ -46,6 +46,8 @@ async def use(ctx: hame.Context[Forecast]) -> None:
 
     async with await hame.Agent(model="m", response_format=Forecast).create_session() as session:
         assert_type((await session.run("go")).output, Forecast | None)
+        assert_type((await session.run("go", response_format=list[str])).output, list[str] | None)
+        assert_type((await session.approve()).output, Forecast | None)
         async for event in session.run("go"):
             if event.type == "tool_result":
                 assert_type(event, events.ToolResult)

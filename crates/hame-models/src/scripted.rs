@@ -47,6 +47,23 @@ pub struct SeenRequest {
     pub temperature: Option<f64>,
     /// The reasoning effort, if one was set.
     pub reasoning_effort: Option<String>,
+    /// The most tokens of the reply, if that was set.
+    pub max_output_tokens: Option<u64>,
+}
+
+impl From<&Request<'_>> for SeenRequest {
+    fn from(request: &Request<'_>) -> Self {
+        Self {
+            session: request.session.into(),
+            instructions: request.instructions.into(),
+            tools: request.tools.to_vec(),
+            messages: request.messages.to_vec(),
+            output_schema: request.output_schema.cloned(),
+            temperature: request.temperature,
+            reasoning_effort: request.reasoning_effort.map(String::from),
+            max_output_tokens: request.max_output_tokens,
+        }
+    }
 }
 
 impl SeenRequest {
@@ -97,19 +114,14 @@ impl ScriptedModel {
         let known = state.conversations.get(bookmark.1).filter(|_| bookmark.0.as_ptr() == Arc::as_ptr(&self.0));
         if known.is_none_or(|known| known.messages.len() > request.messages.len()) {
             *bookmark = Bookmark(Arc::downgrade(&self.0), state.conversations.len());
-            state.conversations.push(SeenRequest {
-                session: request.session.into(),
-                instructions: request.instructions.into(),
-                tools: request.tools.to_vec(),
-                messages: Vec::new(),
-                output_schema: request.output_schema.cloned(),
-                temperature: request.temperature,
-                reasoning_effort: request.reasoning_effort.map(String::from),
-            });
         }
-        let messages = &mut state.conversations[bookmark.1].messages;
+        let place = bookmark.1;
+        if place == state.conversations.len() {
+            state.conversations.push(SeenRequest::from(&request));
+        }
+        let messages = &mut state.conversations[place].messages;
         messages.extend_from_slice(&request.messages[messages.len()..]);
-        state.requests.push((bookmark.1, request.messages.len()));
+        state.requests.push((place, request.messages.len()));
         state.steps.pop_front().unwrap_or_else(|| {
             let message = format!("the scripted model has no reply left for request {}", state.requests.len());
             Err(ModelError::new(ModelErrorKind::BadRequest, message))

@@ -1,11 +1,10 @@
 //! The scripted model.
 
-use hame::json;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::convert::Json;
-use crate::definition::Messages;
+use crate::definition::{Messages, request_for_python};
 
 #[pyclass(frozen, module = "hame._native")]
 pub struct ScriptedModel(pub hame::ScriptedModel);
@@ -25,17 +24,6 @@ impl ScriptedModel {
     }
 
     fn requests(&self) -> Vec<(Json, Messages)> {
-        let requests = self.0.requests().into_iter().map(|request| {
-            let fields = json!({
-                "session": request.session,
-                "instructions": request.instructions,
-                "tools": request.tools,
-                "output_schema": request.output_schema,
-                "temperature": request.temperature,
-                "reasoning_effort": request.reasoning_effort,
-            });
-            (Json(fields), Messages(request.messages))
-        });
-        requests.collect()
+        self.0.requests().into_iter().map(request_for_python).collect()
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 
 use crate::agent::forked;
 use crate::callback::Routes;
-use crate::convert::{Json, Parcel, exception};
+use crate::convert::{Json, Parcel, Text, exception};
 use crate::definition::Ruling;
 use crate::mailbox::{Job, Letter};
 use crate::prompt::AnyPrompt;
@@ -26,23 +26,57 @@ pub struct Session {
     routes: Routes,
 }
 
-/// What sets a turn going: a prompt, a decision on a call, or `None` to resume.
-#[derive(FromPyObject)]
-pub enum Start {
-    Prompt(AnyPrompt),
+/// What sets a turn going.
+enum Start {
+    Prompt { prompt: hame::Prompt, key: Option<String>, output_schema: Option<Json> },
     Decide(Option<String>, Ruling),
+    Resume,
+    Compact,
+}
+
+impl Start {
+    /// From a tuple of a kind and its arguments.
+    fn read(given: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(match given.get_item(0)?.extract::<String>()?.as_str() {
+            "prompt" => {
+                let (Text(_), AnyPrompt(prompt), key, output_schema) = given.extract()?;
+                Self::Prompt { prompt, key, output_schema }
+            }
+            "decide" => {
+                let (Text(_), call, ruling) = given.extract()?;
+                Self::Decide(call, ruling)
+            }
+            "compact" => Self::Compact,
+            _ => Self::Resume,
+        })
+    }
+
+    fn run_on(self, py: Python<'_>, session: &hame::Session) -> Run {
+        match self {
+            Self::Prompt { prompt, key, output_schema } => {
+                let run = crate::trace::within_callers_trace(py, || match key {
+                    Some(key) => session.run_once(&key, prompt),
+                    None => session.run(prompt),
+                });
+                match output_schema {
+                    Some(Json(schema)) => run.output_schema(schema),
+                    None => run,
+                }
+            }
+            Self::Decide(call, Ruling(decision)) => session.decide(call.as_deref(), decision),
+            Self::Resume => session.resume(),
+            Self::Compact => session.compact(),
+        }
+    }
 }
 
 #[pymethods]
 impl Session {
     /// With `last`, the session is closed when the turn stops.
-    fn turn(&self, py: Python<'_>, job: &Job, start: Option<Start>, report: &str, last: bool) -> PyResult<()> {
+    fn turn(&self, py: Python<'_>, job: &Job, start: &Bound<'_, PyAny>, report: &str, last: bool) -> PyResult<()> {
+        let start = Start::read(start)?;
         let session = if last { self.session.take().ok_or_else(|| self.closed(py))? } else { self.get(py)? };
-        let run = match start {
-            Some(Start::Prompt(AnyPrompt(prompt))) => crate::trace::within_callers_trace(py, || session.run(prompt)),
-            Some(Start::Decide(call, Ruling(decision))) => session.decide(call.as_deref(), decision),
-            None => session.resume(),
-        };
+        let run = start.run_on(py, &session);
         let report = match report {
             "events" => Report::Events,
             "beginning" => Report::Beginning,
@@ -63,6 +97,17 @@ impl Session {
 
     fn steer(&self, py: Python<'_>, job: &Job, message: AnyPrompt) -> PyResult<()> {
         self.spawn(py, job, |session| session.steer(message.0))
+    }
+
+    fn withdraw_steering(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
+        self.spawn(py, job, |session| async move {
+            let messages = session.withdraw_steering().await?;
+            Ok(Json::of(&messages.into_iter().map(hame::Message::from).collect::<Vec<_>>()))
+        })
+    }
+
+    fn has_run(&self, py: Python<'_>, job: &Job, key: String) -> PyResult<()> {
+        self.spawn(py, job, |session| async move { session.has_run(&key).await })
     }
 
     fn cancel(&self, py: Python<'_>, job: &Job) -> PyResult<()> {
@@ -119,8 +164,14 @@ impl Session {
         })
     }
 
-    fn write_files(&self, py: Python<'_>, job: &Job, folder: PathBuf) -> PyResult<()> {
-        self.spawn(py, job, |session| async move { session.write_files(folder).await.map(skipped_for_python) })
+    fn write_files(&self, py: Python<'_>, job: &Job, folder: PathBuf, before_rewind: Option<usize>) -> PyResult<()> {
+        self.spawn(py, job, move |session| async move {
+            let left_out = match before_rewind {
+                Some(nth) => session.write_files_before_rewind(nth, folder).await?,
+                None => session.write_files(folder).await?,
+            };
+            Ok(skipped_for_python(left_out))
+        })
     }
 
     /// The file's bytes, or `None` if there is none.

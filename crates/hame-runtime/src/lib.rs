@@ -33,7 +33,8 @@ pub use hame_core::Status;
 pub use hooks::{Flow, Hook, Next};
 pub use session::history::{History, HistoryItem, RecordedCall, RecordedDecision};
 pub use session::{
-    Difference, EventStream, Replay, Rewind, Run, Session, SessionBuilder, SessionFilter, SessionInfo, Store, host,
+    Difference, EventStream, Replay, Rewind, Run, Session, SessionBuilder, SessionFilter, SessionInfo, Store, Totals,
+    host,
 };
 pub use spec::{CommandHook, CommandTool, HookEvent, Limits, ModelSpec, Price, Subagent};
 #[doc(hidden)]

@@ -93,7 +93,7 @@ pub fn document() -> Value {
         "header",
         "Idempotency-Key",
         key,
-        "A prompt with the key of one of the last 16 begins no turn.",
+        "A prompt with the key of one of the last 16 begins no turn, and is refused if its body differs.",
     );
     let diff = Operation::on_session("diff", "What the session changed, as a patch that `git apply` takes").parameter(
         "query",

@@ -185,12 +185,12 @@ impl Sessions {
         Ok(beginning.await.map_err(|_| Failure::draining())??)
     }
 
-    /// Begins a turn, unless one with this key has begun before. If that one was interrupted, it goes on.
+    /// Begins a turn, unless this prompt has begun one with this key. The same key with another prompt is refused.
     pub async fn prompt(&self, session: &Session, prompt: Prompt, key: Option<&str>) -> Answer<Option<u64>> {
         let Some(key) = key else { return self.start(session, || session.run(prompt)).await };
         let began = Instant::now();
         let mut refusal = None;
-        while !session.has_run(key).await? {
+        while !session.has_run_prompt(key, &prompt).await? {
             match refusal {
                 None => match self.start(session, || session.run_once(key, prompt.clone())).await {
                     Err(failure) if matches!(failure.kind, "busy" | "refused") => refusal = Some(failure),
@@ -200,10 +200,15 @@ impl Sessions {
                 Some(_) => tokio::time::sleep(Duration::from_millis(50)).await,
             }
         }
+        self.resume_if_interrupted(session).await.map(|()| None)
+    }
+
+    /// What a prompt does that is sent again.
+    pub async fn resume_if_interrupted(&self, session: &Session) -> Answer<()> {
         if session.info().await?.status == Status::Interrupted {
             self.start(session, || session.resume()).await?;
         }
-        Ok(None)
+        Ok(())
     }
 
     /// Cancels the turn, and says whether there was one. Once this returns, a new prompt is taken.

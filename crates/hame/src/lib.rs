@@ -39,7 +39,7 @@ pub use hame_runtime::{
     Failure, FailureKind, Flow, Harness, History, HistoryItem, Hook, HookEvent, IntoOutput, Limits, ModelSpec, Next,
     Output, PendingCall, PlanStep, Price, RecordedCall, RecordedDecision, Replay, Result, Rewind, Run, RunResult,
     Session, SessionBuilder, SessionFilter, SessionInfo, SkippedFile, State, Status, StepStatus, Store, Subagent, Tool,
-    ToolCall, ToolInfo,
+    ToolCall, ToolInfo, Totals,
 };
 #[cfg(feature = "skills")]
 pub use hame_runtime::{Skill, SkillInfo};

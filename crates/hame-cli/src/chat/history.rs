@@ -32,6 +32,10 @@ impl PromptHistory {
         self.entries.insert(0, text.into());
     }
 
+    pub fn remove(&mut self, text: &str) {
+        self.entries.retain(|entry| entry.trim() != text.trim());
+    }
+
     pub fn entry(&self, index: usize) -> &str {
         &self.entries[index]
     }

@@ -14,32 +14,18 @@ pub struct Totals {
 
 impl Totals {
     pub fn of(history: &History) -> Self {
-        let mut totals = Self::default();
-        totals.count(&history.items);
-        totals.last_turn_usd = history.last_turn.cost_usd;
-        totals.earlier_turns_usd = (totals.earlier_turns_usd - totals.last_turn_usd.unwrap_or(0.0)).max(0.0);
-        totals
-    }
-
-    fn count(&mut self, items: &[HistoryItem]) {
-        for item in items {
-            match item {
-                HistoryItem::Reply { usage, cost_usd, .. } => {
-                    self.usage += *usage;
-                    self.earlier_turns_usd += cost_usd;
-                    self.context_tokens = Some(usage.total());
-                }
-                HistoryItem::Summary { cost_usd, .. } => {
-                    self.earlier_turns_usd += cost_usd;
-                    self.context_tokens = None;
-                }
-                HistoryItem::Call(call) => {
-                    let own = self.context_tokens;
-                    self.count(&call.subagent);
-                    self.context_tokens = own;
-                }
-                _ => {}
-            }
+        let whole = history.totals();
+        let last_turn_usd = history.last_turn.cost_usd;
+        let latest = history.items.iter().rev().find_map(|item| match item {
+            HistoryItem::Reply { usage, .. } => Some(Some(usage.total())),
+            HistoryItem::Summary { .. } => Some(None),
+            _ => None,
+        });
+        Self {
+            usage: whole.usage,
+            context_tokens: latest.flatten(),
+            earlier_turns_usd: (whole.cost_usd.unwrap_or(0.0) - last_turn_usd.unwrap_or(0.0)).max(0.0),
+            last_turn_usd,
         }
     }
 

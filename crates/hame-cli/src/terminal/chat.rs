@@ -9,7 +9,9 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse};
 use hame::sandbox::Command;
 use hame::words::count;
-use hame::{CallStatus, ErrorKind, Event, History, HistoryItem, Part, PendingCall, Run, RunResult, Session, Status};
+use hame::{
+    CallStatus, ErrorKind, Event, FailureKind, History, HistoryItem, Part, PendingCall, Run, RunResult, Session, Status,
+};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::console::{Console, Typed};
@@ -46,8 +48,8 @@ pub struct Chat {
     host_question: Option<HostQuestion>,
     /// Lines that wait for the turn to go on, or to stop.
     queued: VecDeque<String>,
-    /// The messages that have steered this turn. It may stop before the model has seen them.
-    steering: Vec<String>,
+    /// The lines that have begun or steered this turn.
+    sent: Vec<String>,
     command_list: Fuse<BoxFuture<'static, Vec<CommandInfo>>>,
     has_input_ended: bool,
     wants_to_leave: bool,
@@ -77,7 +79,7 @@ impl Chat {
             hosts,
             host_question: None,
             queued: VecDeque::new(),
-            steering: Vec::new(),
+            sent: Vec::new(),
             command_list: Fuse::terminated(),
             has_input_ended: false,
             wants_to_leave: false,
@@ -296,6 +298,7 @@ impl Chat {
         let session = self.conversation.session().await?;
         let prompt = self.with_attachments(text)?;
         self.conversation.totals.begin_turn();
+        self.sent.push(text.into());
         self.follow(session.run(prompt)).await
     }
 
@@ -312,10 +315,15 @@ impl Chat {
         let began = Instant::now();
         let session = self.conversation.session().await?;
         let result = self.follow_to_stop(&session, run).await;
-        if !result.as_ref().is_ok_and(|result| result.status == Status::Completed) {
-            self.give_back_unseen(&session).await;
+        if let Ok(result) = &result {
+            if result.failure.is_some_and(|failure| failure.kind == FailureKind::Guard) {
+                self.forget_refused(&session).await;
+            }
+            if !matches!(result.status, Status::Completed | Status::Waiting) {
+                self.give_back_unseen(&session).await;
+            }
         }
-        self.steering.clear();
+        self.sent.clear();
         if let Some(completion) = self.console.completion() {
             completion.look_in(self.conversation.workspace());
         }
@@ -438,25 +446,32 @@ impl Chat {
         }
         let Ok(prompt) = self.with_attachments(&line) else { return self.queued.push_back(line) };
         match session.steer(prompt).await {
-            Ok(()) => self.steering.push(line),
+            Ok(()) => self.sent.push(line),
             Err(_) => self.queued.push_back(line),
         }
     }
 
-    /// Returns the messages that a turn stopped short of showing to the model.
+    /// Returns the messages that a turn stopped short of showing to the model. With nobody there to take them, they
+    /// stay in the session.
     async fn give_back_unseen(&mut self, session: &Session) {
-        if self.steering.is_empty() {
+        if !can_ask() || self.has_input_ended || self.signals.leaving() {
             return;
         }
+        let unseen = session.withdraw_steering().await.unwrap_or_default();
+        let typed: Vec<&str> = unseen.iter().map(|message| typed_part(message.text())).collect();
+        if !typed.is_empty() {
+            self.console.give_back(&typed.join("\n"));
+        }
+    }
+
+    /// Keeps Up and Ctrl-R from recalling those of the turn's lines that the session has not kept.
+    async fn forget_refused(&mut self, session: &Session) {
         let items = session.history().await.map(|history| history.items).unwrap_or_default();
-        let prompts = items.iter().rev().filter_map(|item| match item {
-            HistoryItem::Prompt { text, .. } => Some(typed_part(text)),
-            _ => None,
-        });
-        let seen: Vec<&str> = prompts.take(self.steering.len()).collect();
-        self.steering.retain(|message| !seen.contains(&message.as_str()));
-        if !self.steering.is_empty() {
-            self.console.give_back(&self.steering.join("\n"));
+        for line in &self.sent {
+            let is_kept = |item: &HistoryItem| matches!(item, HistoryItem::Prompt { text, .. } if text.contains(line));
+            if !items.iter().any(is_kept) {
+                self.console.forget(line);
+            }
         }
     }
 

@@ -131,6 +131,13 @@ impl Console {
         self.lay_out();
     }
 
+    /// Takes a line out of those that can be recalled.
+    pub fn forget(&mut self, line: &str) {
+        if let Input::Inline(prompt) = &mut self.input {
+            prompt.forget(line);
+        }
+    }
+
     /// Puts a prompt into the scrollback.
     pub fn echo(&mut self, text: &str) {
         let mut lines = text.lines().enumerate();

@@ -97,6 +97,12 @@ impl PromptLine {
         text
     }
 
+    /// Up no longer brings this line back.
+    pub fn forget(&mut self, line: &str) {
+        self.browsing = None;
+        self.history.remove(line);
+    }
+
     fn press(&mut self, key: KeyEvent) -> Action {
         use KeyCode::{Char, Down, Enter, Esc, Tab, Up};
         let control = key.modifiers.contains(KeyModifiers::CONTROL);

@@ -127,6 +127,17 @@ fn esc_stops_the_turn_and_gives_back_what_the_model_never_saw() {
 }
 
 #[test]
+fn a_prompt_that_a_hook_refused_cannot_be_recalled() {
+    let hook = "[[hooks]]\non = 'pre_agent_turn'\ncommand = ['sh', '-c', '! grep 4111222233334444']\n";
+    let world = World::new(&format!("{SANDBOX}{hook}"), &[say("Fine."), say("Again.")]);
+    let mut terminal = chat(&world);
+    terminal.types("first\r").displays("Fine.").displays(IDLE);
+    terminal.types("card 4111222233334444\r").displays("To go on");
+    terminal.types("\x10 once more\r").displays("Again.").displays(IDLE).types("\x04").exits(0);
+    assert_eq!(prompts(&world, "s"), ["first", "first once more"]);
+}
+
+#[test]
 fn files_are_completed_and_attached_and_a_commands_output_goes_with_the_next_prompt() {
     let world = World::new(SANDBOX, &[say("Seen.")]);
     world.write("workspace/the notes.md", "remember this");

@@ -61,6 +61,10 @@ impl Machine {
                     turn.go_on(turn.plan.clone());
                 }
             }
+            Input::WithdrawSteering => {
+                turn.inbox.truncate(steering_start(root, turn));
+                return Ok(Vec::new());
+            }
             Input::Cancel => {
                 abandon_work(root, turn);
                 root.unpark();
@@ -130,6 +134,7 @@ impl Machine {
             }
             Input::Compact { .. } if !begun => Err(Refusal::NoTurn),
             Input::WindDown if !self.is_running() => Err(Refusal::NoTurn),
+            Input::WithdrawSteering if self.is_running() => Err(Refusal::Running),
             Input::Imported { .. } if begun => Err(Refusal::Running),
             Input::Cancel if !cancellable => Err(Refusal::NoTurn),
             _ => Ok(()),
@@ -204,6 +209,16 @@ impl Machine {
         requests
     }
 
+    /// The messages that have steered the last turn, and that it has not taken up yet.
+    pub fn unseen_steering(&self) -> Vec<Ref> {
+        self.turn.inbox.iter().skip(steering_start(&self.root, &self.turn)).copied().collect()
+    }
+
+    /// The schema that the last turn's prompt gave for its answer.
+    pub fn output_schema(&self) -> Option<Ref> {
+        self.turn.output_schema
+    }
+
     /// The session's own conversation.
     pub fn transcript(&self) -> &Transcript {
         &self.root.transcript
@@ -270,6 +285,11 @@ impl Machine {
     pub fn snapshot(&self) -> Option<&str> {
         self.turn.snapshot.as_deref()
     }
+}
+
+/// How many messages of the inbox come before the steering: those of earlier turns, and this one's prompt.
+fn steering_start(root: &Thread, turn: &Turn) -> usize {
+    turn.carried + usize::from(root.task.is_none() && turn.barred.is_none())
 }
 
 fn abandon_work(root: &mut Thread, turn: &mut Turn) {

@@ -30,6 +30,8 @@ pub enum Input {
     Compact { plan: Plan },
     /// Adds a message from the user to the open turn.
     Steer { prompt: Ref },
+    /// Takes [`Machine::unseen_steering`](super::Machine::unseen_steering) out of a turn that has stopped. This starts nothing.
+    WithdrawSteering,
     /// Stops the turn at once.
     Cancel,
     /// Stops the turn as cancelled once the call that is running has its result. See `Machine::cancel_input`.
@@ -88,6 +90,12 @@ pub struct Plan {
     /// Whether a reply that a hook or a check refuses is told of.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub retractions: bool,
+    /// Whether messages that the last turn stopped short of go before a new prompt.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_inbox: bool,
+    /// The record of a schema that a prompt gives for its answer, in place of the agent's. The turn keeps it to its end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Ref>,
 }
 
 impl Plan {
@@ -133,7 +141,11 @@ pub enum Work {
     /// Wait, then shrink the context to well under `budget` tokens, keeping `task` word for word.
     Compact { thread: ThreadView, task: Option<Ref>, budget: u64, delay_millis: u64 },
     /// Hold an answer against the output schema and the hooks.
-    Check { answer: Ref },
+    Check {
+        answer: Ref,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        output_schema: Option<Ref>,
+    },
     /// Start the sandbox and run its setup; then, if asked, take a snapshot.
     Prepare { snapshot: bool },
     /// Take a snapshot.
@@ -171,6 +183,11 @@ pub enum Outcome {
     Opened {
         prompt: Text,
         briefing: Ref,
+    },
+    /// Ends `Open`: a hook refused the message, which has been erased. `stand_in` says so to the model.
+    Barred {
+        reason: Ref,
+        stand_in: Text,
     },
     Replied(Replied),
     /// Ends `Ask` and `Compact` when the model was asked, and gave no reply that can be used.
@@ -298,6 +315,11 @@ pub struct Spent {
 }
 
 impl Spent {
+    /// The whole cost, if it is known.
+    pub fn known_nano_usd(&self) -> Option<u64> {
+        (!self.unpriced).then_some(self.nano_usd)
+    }
+
     pub(super) fn add(&mut self, other: Self) {
         self.usage += other.usage;
         self.nano_usd = self.nano_usd.saturating_add(other.nano_usd);
@@ -349,6 +371,9 @@ pub struct ThreadView {
     /// Which model to ask: 0 for the thread's own, and then the fallbacks.
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub model: usize,
+    /// As [`Plan::output_schema`]. A subagent has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Ref>,
 }
 
 /// A turn's run from its prompt, or from where it went on, to its next stop. Traces are named after it.

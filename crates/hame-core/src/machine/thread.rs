@@ -93,6 +93,7 @@ impl Thread {
             transcript,
             stretch: turn.stretch(),
             model: self.model,
+            output_schema: turn.output_schema.filter(|_| self.id == 0),
         }
     }
 
@@ -136,7 +137,10 @@ impl Thread {
                 self.awaited = Some((turn.start(work), false));
             }
             Phase::Asking => self.ask(turn),
-            Phase::Checking(answer) => self.awaited = Some((turn.start(Work::Check { answer }), false)),
+            Phase::Checking(answer) => {
+                let work = Work::Check { answer, output_schema: turn.output_schema };
+                self.awaited = Some((turn.start(work), false));
+            }
             Phase::Answered(_) => {}
         }
     }
@@ -168,6 +172,9 @@ impl Thread {
     }
 
     fn ask(&mut self, turn: &mut Turn) {
+        if let Some(reason) = turn.barred {
+            return turn.halt(Stop::Failed { reason });
+        }
         if let Some(limit) = turn.out_of_budget() {
             return turn.halt(Stop::Limit(limit));
         }
@@ -239,11 +246,14 @@ impl Thread {
     fn apply(&mut self, outcome: Outcome, turn: &mut Turn) {
         match outcome {
             Outcome::Opened { prompt, briefing } => {
-                turn.inbox.pop_front();
+                if !turn.pop_inbox() {
+                    self.task.get_or_insert(prompt.record);
+                    turn.barred = None;
+                }
                 turn.briefing = Some(briefing);
-                self.task.get_or_insert(prompt.record);
                 self.push(prompt);
             }
+            Outcome::Barred { reason, stand_in } => self.bar(reason, stand_in, turn),
             Outcome::Replied(replied) => self.take_reply(replied, turn),
             Outcome::Compacted { head, tokens, spent } => {
                 turn.spend(spent);
@@ -280,6 +290,19 @@ impl Thread {
             // Lost work starts again at the next advance.
             _ => {}
         }
+    }
+
+    fn bar(&mut self, reason: Ref, stand_in: Text, turn: &mut Turn) {
+        if turn.pop_inbox() {
+            // A new prompt does not fail for an earlier turn's message.
+            return turn.tell(Note::Warning { reason });
+        }
+        match self.task {
+            // The transcript may end with an answer, and a resume must leave the model something to reply to.
+            Some(_) => self.push(stand_in),
+            None => turn.barred = Some(reason),
+        }
+        turn.halt(Stop::Failed { reason });
     }
 
     fn take_reply(&mut self, replied: Replied, turn: &mut Turn) {

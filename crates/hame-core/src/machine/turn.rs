@@ -24,6 +24,14 @@ pub(super) struct Turn {
     /// Prompts that have not passed their hooks yet.
     #[serde(skip_serializing_if = "VecDeque::is_empty")]
     pub inbox: VecDeque<Ref>,
+    /// How many of those, at the front, are left from earlier turns.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub carried: usize,
+    /// Why a hook refused the turn's prompt, which leaves nothing to ask the model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub barred: Option<Ref>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Ref>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub aside: Option<Text>,
     pub briefing: Option<Ref>,
@@ -90,7 +98,15 @@ impl Turn {
     pub fn begin(&mut self, prompt: Ref, mut plan: Plan) {
         self.trace_parent = plan.trace_parent.take();
         (self.number, self.began) = (self.number + 1, self.now);
-        self.inbox = VecDeque::from([prompt]);
+        self.output_schema = plan.output_schema.take();
+        self.barred = None;
+        // A turn that failed under an older plan may still hold the very message that a hook refused.
+        let may_hold_refused = !self.plan.keeps_inbox && matches!(self.stop, Some(Stop::Failed { .. }));
+        if !plan.keeps_inbox || may_hold_refused {
+            self.inbox.clear();
+        }
+        self.carried = self.inbox.len();
+        self.inbox.push_back(prompt);
         (self.steps, self.spent, self.counted) = Default::default();
         self.spans.clear();
         self.gap = false;
@@ -105,6 +121,14 @@ impl Turn {
         (self.counted.misfits, self.went_on) = (0, self.now);
         (self.plan, self.stop, self.halt, self.prepared) = (plan, None, None, false);
         self.snapshot_tried = self.span_start.is_some();
+    }
+
+    /// Removes the message that has been through its hooks, and says whether it was left from an earlier turn.
+    pub fn pop_inbox(&mut self) -> bool {
+        self.inbox.pop_front();
+        let was_carried = self.carried > 0;
+        self.carried = self.carried.saturating_sub(1);
+        was_carried
     }
 
     pub fn stretch(&self) -> Stretch {

@@ -5,7 +5,7 @@ use hame::{Agent, Decision, Limits, ModelSpec, Subagent, Verdict};
 use pyo3::prelude::*;
 
 use super::harness::harness;
-use super::hook::{call_for_python, hook};
+use super::hook::call_for_python;
 use super::model::{model_spec, name_of, with_code};
 use super::{ConfigFile, Settings};
 use crate::convert::{Json, Text};
@@ -53,7 +53,23 @@ pub fn agent(settings: &Settings<'_>) -> PyResult<Agent> {
             }
         });
     }
-    Ok(agent.harness(whole_harness(settings)?))
+    Ok(with_type_check(settings, agent)?.harness(whole_harness(settings)?))
+}
+
+/// Has the validators of a `response_format` run. A turn with its own may have some, though the agent's has none.
+fn with_type_check(settings: &Settings<'_>, agent: Agent) -> PyResult<Agent> {
+    let has_validators: bool = settings.need("_has_validators")?;
+    let format = settings.of(settings.object.getattr("_answer")?).callback()?;
+    Ok(agent.type_check(move |context, answer, own_schema| {
+        let format = format.clone();
+        async move {
+            if own_schema.is_none() && !has_validators {
+                return Ok(());
+            }
+            let Json(_) = format.call(&context, "check_answer", (answer, own_schema.map(Json))).await?;
+            Ok(())
+        }
+    }))
 }
 
 fn on_model(settings: &Settings<'_>) -> PyResult<Agent> {
@@ -96,24 +112,22 @@ fn whole_harness(settings: &Settings<'_>) -> PyResult<hame::Harness> {
         }
         whole = whole.subagent(subagent.name(settings.need::<String>("name")?));
     }
-    match settings.child("_answer_check")? {
-        Some(check) => hook(whole, &check),
-        None => Ok(whole),
-    }
+    Ok(whole)
 }
 
-/// A person's decision, from whether it approves, whether for the session, who made it, and why.
+/// A person's decision, from its kind, who made it, and why.
 pub struct Ruling(pub Decision);
 
 impl FromPyObject<'_, '_> for Ruling {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let (approved, for_session, Text(by), Text(reason)) = object.extract()?;
-        let decision = match (approved, for_session) {
-            (true, true) => Decision::approve_for_session(),
-            (true, false) => Decision::approve(),
-            (false, _) => Decision::deny(reason),
+        let (Text(kind), Text(by), Text(reason)) = object.extract()?;
+        let decision = match kind.as_str() {
+            "once" => Decision::approve(),
+            "for_session" => Decision::approve_for_session(),
+            "patterns" => Decision::approve_patterns(),
+            _ => Decision::deny(reason),
         };
         Ok(Self(decision.by(by)))
     }

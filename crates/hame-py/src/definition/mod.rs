@@ -15,7 +15,7 @@ use pyo3::prelude::*;
 
 pub use agent::{Ruling, agent};
 pub use hook::{Messages, output_for_python};
-pub use model::ReplyStream;
+pub use model::{ReplyStream, request_for_python};
 
 use crate::callback::{Callback, Routes};
 use crate::convert::{Json, Place, config_error, exception};

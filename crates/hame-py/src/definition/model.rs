@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hame::model::{Delta, ModelError, ModelErrorKind, Request};
+use hame::model::{Delta, ModelError, ModelErrorKind, Request, SeenRequest};
 use hame::{Model, ModelSpec, Reply, Usage, async_trait, json};
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -41,6 +41,20 @@ pub fn with_code(settings: &Settings<'_>, mut spec: ModelSpec) -> PyResult<Model
         let function = function.clone();
         async move { function.call_for(&session, "api_key", ()).await }
     }))
+}
+
+/// The fields of Python's `_Request`, and its messages.
+pub fn request_for_python(request: SeenRequest) -> (Json, Messages) {
+    let fields = json!({
+        "session": request.session,
+        "instructions": request.instructions,
+        "tools": request.tools,
+        "output_schema": request.output_schema,
+        "temperature": request.temperature,
+        "reasoning_effort": request.reasoning_effort,
+        "max_output_tokens": request.max_output_tokens,
+    });
+    (Json(fields), Messages(request.messages))
 }
 
 struct PythonModel {
@@ -135,17 +149,9 @@ impl Model for PythonModel {
         request: Request<'_>,
         stream: &mut (dyn for<'a> FnMut(Delta<'a>) + Send),
     ) -> Result<Reply, ModelError> {
-        let fields = json!({
-            "session": request.session,
-            "instructions": request.instructions,
-            "tools": request.tools,
-            "output_schema": request.output_schema,
-            "temperature": request.temperature,
-            "reasoning_effort": request.reasoning_effort,
-            "max_output_tokens": request.max_output_tokens,
-        });
+        let (fields, messages) = request_for_python(SeenRequest::from(&request));
         let (sender, mut pieces) = mpsc::unbounded_channel();
-        let arguments = (Json(fields), Messages(request.messages.to_vec()), ReplyStream(sender));
+        let arguments = (fields, messages, ReplyStream(sender));
         let mut attempt = std::pin::pin!(self.callback.call_for(request.session, "reply", arguments));
         let mut has_streamed = false;
         let reply = loop {

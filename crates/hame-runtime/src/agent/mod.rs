@@ -27,6 +27,8 @@ use crate::spec::{AgentSpec, ModelSpec, model_builder_methods};
 use crate::{Context, Decision, Harness, Limits, PendingCall, Result};
 
 pub(crate) type InstructionsFn = dyn Fn(Context) -> BoxFuture<'static, anyhow::Result<String>> + Send + Sync;
+pub(crate) type TypeCheck =
+    dyn Fn(Context, String, Option<Value>) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync;
 pub(crate) type Approver = dyn Fn(Context, PendingCall) -> BoxFuture<'static, Option<Decision>> + Send + Sync;
 
 /// A model with its instructions, [`Limits`] and [`Harness`]: the thing that you run.
@@ -60,6 +62,7 @@ pub(crate) struct Definition {
     pub instructions_fn: Option<Arc<InstructionsFn>>,
     pub harness: Harness,
     pub approver: Option<Arc<Approver>>,
+    pub type_check: Option<Arc<TypeCheck>>,
     pub store: StoreSlot,
 }
 
@@ -104,6 +107,7 @@ impl Agent {
             instructions_fn: None,
             harness: Harness::default(),
             approver: None,
+            type_check: None,
             store: StoreSlot::default(),
         };
         Self { definition: Arc::new(definition), assembly: Arc::default() }
@@ -190,6 +194,17 @@ impl Agent {
     /// Demands an answer that fits `T`, which [`RunResult::output`](crate::RunResult::output) then reads.
     pub fn output<T: JsonSchema>(self) -> Self {
         self.output_schema(schema::of::<T>())
+    }
+
+    /// For a binding whose types check more than a schema can. `check` gets each answer that fits its schema, with that
+    /// schema if it is the turn's own, and an error sends the answer back.
+    #[doc(hidden)]
+    pub fn type_check<F>(self, check: impl Fn(Context, String, Option<Value>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        let check: Arc<TypeCheck> = Arc::new(move |context, answer, schema| Box::pin(check(context, answer, schema)));
+        self.change(|agent| agent.type_check = Some(check))
     }
 
     /// Sets how many steps, tokens, dollars and seconds a turn may use.

@@ -274,6 +274,9 @@ pub struct RunResult {
     pub status: Status,
     /// The model's answer. It is empty unless the turn completed.
     pub answer: String,
+    /// The schema of the answer, if the run [chose its own](crate::Run::output_schema).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Box<Value>>,
     /// The tokens of the whole turn, subagents included.
     pub usage: Usage,
     /// What they cost, if each model that answered has a price.
@@ -308,7 +311,7 @@ impl RunResult {
         Error::of_turn(self.reason.unwrap_or_default(), failure, self.usage, self.cost_usd)
     }
 
-    /// The answer as a `T`, for an agent that was given [`output`](crate::Agent::output).
+    /// The answer as a `T`, for an [agent](crate::Agent::output) or a [run](crate::Run::output) that demanded one.
     pub fn output<T: DeserializeOwned>(&self) -> Result<T> {
         if self.status != Status::Completed {
             return Err(Error::failed(format!("there is no answer: the turn's status is {}", self.status)));

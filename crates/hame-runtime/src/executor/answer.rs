@@ -6,13 +6,21 @@ use hame_core::message::{Message, Reply};
 use serde_json::Value;
 
 use crate::executor::WorkContext;
-use crate::executor::hooks::Hooks;
+use crate::executor::hooks::{Hooks, guarded};
 use crate::records::Entry;
 use crate::schema::Schema;
-use crate::{FailureKind, Result};
+use crate::{Error, FailureKind, Result};
 
-pub(super) async fn check(context: &WorkContext, reply: Ref) -> Result<Outcome> {
-    let (schema, records) = (context.scope.agent.answer_schema.as_ref(), &context.scope.records);
+/// `own_schema` is the record of the turn's own schema, which takes the place of the agent's.
+pub(super) async fn check(context: &WorkContext, reply: Ref, own_schema: Option<Ref>) -> Result<Outcome> {
+    let records = &context.scope.records;
+    let own_schema: Option<Value> = match own_schema {
+        Some(record) => Some(records.get(record).await?),
+        None => None,
+    };
+    let compiled = own_schema.as_ref().map(Schema::compile).transpose();
+    let compiled = compiled.map_err(|why| Error::failed(format!("the turn's output schema is invalid: {why}")))?;
+    let schema = compiled.as_ref().or(context.scope.agent.answer_schema.as_ref());
     let reject = |feedback: String, misfit: bool| {
         // Too many misfits fail the turn, with the last feedback as the reason.
         let failure = misfit.then(|| FailureKind::InvalidAnswer.into());
@@ -32,6 +40,12 @@ pub(super) async fn check(context: &WorkContext, reply: Ref) -> Result<Outcome> 
     }
     if let Err(reason) = Hooks(context).validate_answer(&hooked).await {
         return reject(format!("Your answer was not accepted, because {reason}"), true);
+    }
+    if let Some(type_check) = context.scope.agent.type_check.as_ref().filter(|_| schema.is_some()) {
+        let checking = type_check(context.public.clone(), hooked.clone(), own_schema);
+        if let Err(reason) = guarded(context.scope.agent.limits.call_time(), checking).await {
+            return reject(format!("Your answer was not accepted, because {}", context.redact(&reason)), true);
+        }
     }
     if hooked != answer {
         return Ok(Outcome::Replaced {

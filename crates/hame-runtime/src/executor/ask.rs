@@ -31,7 +31,7 @@ impl Executor {
         let mut request = Request::new(context.session(), &conversation.messages, &mut conversation.cache);
         request.instructions = &conversation.prefix.instructions;
         request.tools = &conversation.prefix.tools;
-        request.output_schema = agent.output_schema.as_ref().filter(|_| is_root);
+        request.output_schema = conversation.prefix.output_schema.as_ref();
         let began = Instant::now();
         let wants_json = request.output_schema.is_some();
         let Answered { mut reply, spent, choice } = match self.attempt(context, thread, request, input_tokens).await? {
@@ -53,11 +53,11 @@ impl Executor {
         let incomplete = flaw.map(|flaw| self.incomplete(context, flaw));
         let model = Some(choice.name().into());
         let head = conversation.link(records);
-        let entry = Entry { micros, model, nano_usd: spent.nano_usd, ..Entry::new(Message::Assistant(reply)) };
+        let entry = Entry { micros, model, nano_usd: spent.known_nano_usd(), ..Entry::new(Message::Assistant(reply)) };
         let reply = records.put_entry(entry);
         let tokens = (conversation.tokens() + reply.tokens).max(spent.usage.total().min(LARGEST_CONTEXT));
         lock(&self.conversations).insert(thread.id, conversation);
-        let check = is_root && (agent.answer_schema.is_some() || !agent.harness.hooks.is_empty());
+        let check = is_root && (wants_json || !agent.harness.hooks.is_empty());
         Ok(Outcome::Replied(Replied {
             head,
             reply: reply.record,

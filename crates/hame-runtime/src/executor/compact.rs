@@ -120,7 +120,7 @@ impl Executor {
                 summary += "\n[The summary was cut short here, so it may lack the latest work.]";
             }
             let entry = Entry::aside(format!("A summary of the earlier part of this conversation:\n\n{summary}"));
-            (Entry { author: Author::Summary, nano_usd: spent.nano_usd, ..entry }, spent)
+            (Entry { author: Author::Summary, nano_usd: spent.known_nano_usd(), ..entry }, spent)
         }))
     }
 

@@ -6,6 +6,7 @@ use hame_core::Ref;
 use hame_core::machine::{Piece, ThreadView, Transcript};
 use hame_core::message::{Message, ToolSpec};
 use hame_models::RequestCache;
+use serde_json::Value;
 
 use super::Executor;
 use super::briefing::{Briefing, Told};
@@ -43,8 +44,11 @@ pub(super) struct Conversation {
 pub(super) struct Prefix {
     pub instructions: String,
     pub tools: Vec<Arc<ToolSpec>>,
+    pub output_schema: Option<Value>,
     pub tokens: u64,
     made_from: Option<(Arc<Toolbox>, Arc<str>, usize)>,
+    /// The record of `output_schema`, if that is the turn's own.
+    schema_record: Option<Ref>,
 }
 
 pub(super) fn id_digest(id: &str) -> u64 {
@@ -212,12 +216,18 @@ impl Executor {
         let unlocked = conversation.unlocked.len();
         let unchanged = (conversation.prefix.made_from.as_ref())
             .is_some_and(|old| Arc::ptr_eq(&old.0, &toolbox) && old.1 == dynamic && old.2 == unlocked);
-        if !unchanged {
-            let instructions = self.instructions_for(thread, &dynamic, &toolbox).await?;
+        let schema_record = thread.output_schema;
+        if !unchanged || conversation.prefix.schema_record != schema_record {
+            let output_schema = match schema_record {
+                Some(record) => Some(self.records().get(record).await?),
+                None if thread.agent.is_none() => self.scope.agent.output_schema.clone(),
+                None => None,
+            };
+            let instructions = self.instructions_for(thread, &dynamic, &toolbox, output_schema.as_ref()).await?;
             let tools = toolbox.offered(thread.agent.as_deref(), &conversation.unlocked);
             let tokens = text::tokens(instructions.len()) + tools.iter().map(|tool| toolbox::tokens(tool)).sum::<u64>();
             let made_from = Some((Arc::clone(&toolbox), dynamic, unlocked));
-            conversation.prefix = Prefix { instructions, tools, tokens, made_from };
+            conversation.prefix = Prefix { instructions, tools, output_schema, tokens, made_from, schema_record };
             conversation.cache = RequestCache::default();
         }
         Ok((conversation, toolbox))
@@ -232,7 +242,13 @@ impl Executor {
         Ok(Arc::clone(lock(&self.instructions).insert(made.into())))
     }
 
-    async fn instructions_for(&self, thread: &ThreadView, dynamic: &str, toolbox: &Toolbox) -> Result<String> {
+    async fn instructions_for(
+        &self,
+        thread: &ThreadView,
+        dynamic: &str,
+        toolbox: &Toolbox,
+        schema: Option<&Value>,
+    ) -> Result<String> {
         let agent = &self.scope.agent;
         let mut parts = match &thread.agent {
             None => vec![agent.instructions.clone(), dynamic.into()],
@@ -246,7 +262,6 @@ impl Executor {
         if thread.agent.is_none() || toolbox.find(thread.agent.as_deref(), "skill").is_some() {
             parts.extend(toolbox.instructions.iter().cloned());
         }
-        let schema = agent.output_schema.iter().filter(|_| thread.agent.is_none());
         parts.extend(
             schema.map(|schema| format!("Your final answer must be only JSON that fits this schema: {schema}")),
         );

@@ -164,7 +164,9 @@ impl Executor {
             Work::Compact { thread, task, budget, delay_millis } => {
                 Box::pin(self.compact(&context(&thread.agent), &thread, task, budget, delay_millis)).await
             }
-            Work::Check { answer } => Box::pin(answer::check(&context(&None), answer)).await,
+            Work::Check { answer, output_schema } => {
+                Box::pin(answer::check(&context(&None), answer, output_schema)).await
+            }
             Work::Prepare { snapshot } => {
                 context(&None).workspace().await?;
                 if snapshot { self.snapshot(&context(&None)).await } else { Ok(Outcome::Ready { snapshot: None }) }

@@ -86,11 +86,16 @@ pub async fn result_of(records: &Records, machine: &Machine, session: &str, pric
         Some(record) => records.get(record).await?,
         None => Vec::new(),
     };
+    let output_schema = match machine.output_schema() {
+        Some(record) => Some(Box::new(records.get(record).await?)),
+        None => None,
+    };
     let spent = machine.spent();
     Ok(RunResult {
         session: session.into(),
         status: machine.status(),
         answer,
+        output_schema,
         usage: spent.usage,
         cost_usd: ((priced || spent.nano_usd > 0) && !spent.unpriced).then_some(spent.nano_usd as f64 / 1e9),
         steps: machine.steps(),

@@ -110,7 +110,7 @@ impl Started {
                 Setback::Overflow { .. } => span.fail("context_overflow"),
                 Setback::Rejected | Setback::Final => span.fail("_OTHER"),
             },
-            Outcome::Failed { .. } => span.fail("_OTHER"),
+            Outcome::Failed { .. } | Outcome::Barred { .. } => span.fail("_OTHER"),
             _ => {}
         }
         Ok(true)

@@ -31,8 +31,9 @@ pub(crate) struct Entry {
     pub pinned: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub nano_usd: u64,
+    /// What a reply or a summary cost, if its model has a price.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nano_usd: Option<u64>,
     /// For a result, and for a subagent's task: the call behind it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<Box<CallRecord>>,
@@ -183,7 +184,7 @@ impl Entry {
             author: Author::User,
             pinned: false,
             model: None,
-            nano_usd: 0,
+            nano_usd: None,
             call: None,
             failure: None,
             restarted_at: None,

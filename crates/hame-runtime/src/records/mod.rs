@@ -79,6 +79,11 @@ impl Records {
         Ok(self.reader.overwrite(record, hame_store::Record::new(prompt_bytes(prompt))).await?)
     }
 
+    /// Erases a stored prompt with its files. It then reads as a blank one.
+    pub(crate) async fn erase_prompt(&self, record: Ref) -> Result<()> {
+        self.overwrite_prompt(record, &Prompt::default()).await
+    }
+
     /// Stores plain text, such as a reason.
     pub fn put_text(&self, text: &str) -> Ref {
         self.put_bytes(text.as_bytes().into())

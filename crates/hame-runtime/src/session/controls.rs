@@ -77,7 +77,8 @@ impl Controls {
         next
     }
 
-    /// For a host that takes messages by itself once the turn has begun: gives those that came before.
+    /// Takes no more messages, and gives those that wait: for a host that takes them by itself once the turn has begun,
+    /// and for a run that ends.
     pub fn hand_over_steering(&self) -> Vec<Prompt> {
         let mut queue = lock(&self.queue);
         queue.refuses_steering = true;

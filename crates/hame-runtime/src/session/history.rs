@@ -42,10 +42,26 @@ pub enum HistoryItem {
     Feedback { text: String, at: u64 },
     /// What took the place of earlier messages in the model's context.
     #[non_exhaustive]
-    Summary { text: String, at: u64, cost_usd: f64 },
+    Summary {
+        text: String,
+        at: u64,
+        /// If the model has a price.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cost_usd: Option<f64>,
+    },
     /// A reply. Its calls follow as items of their own.
     #[non_exhaustive]
-    Reply { text: String, reasoning: String, model: String, usage: Usage, cost_usd: f64, seconds: f64, at: u64 },
+    Reply {
+        text: String,
+        reasoning: String,
+        model: String,
+        usage: Usage,
+        /// If the model has a price.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cost_usd: Option<f64>,
+        seconds: f64,
+        at: u64,
+    },
     /// A call, with its result if it has one.
     Call(Box<RecordedCall>),
 }
@@ -104,10 +120,10 @@ pub struct RecordedDecision {
     pub reason: String,
 }
 
-pub async fn read(records: &Records, machine: &Machine, session: &str) -> Result<History> {
+pub async fn read(records: &Records, machine: &Machine, session: &str, is_priced: bool) -> Result<History> {
     let at_work = machine.children().into_iter().map(|(call, child)| ((call.reply, call.index), child.transcript));
     let items = items(records, machine.transcript(), &at_work.collect()).await?;
-    Ok(History { items, last_turn: result_of(records, machine, session, false).await? })
+    Ok(History { items, last_turn: result_of(records, machine, session, is_priced).await? })
 }
 
 /// Every piece of a transcript, in order.
@@ -138,7 +154,9 @@ async fn items(records: &Records, transcript: &Transcript, at_work: &AtWork) -> 
     let (mut all, mut open) = (Vec::new(), 0);
     for piece in pieces(records, transcript).await? {
         let entry = records.piece(&piece).await?;
-        let (text, at, cost_usd) = (entry.message.text().to_owned(), entry.at, entry.nano_usd as f64 / 1e9);
+        let text = entry.message.text().to_owned();
+        let at = entry.at;
+        let cost_usd = entry.nano_usd.map(|nano| nano as f64 / 1e9);
         match (&*entry.message, entry.author) {
             (Message::Assistant(reply), _) => {
                 let (reasoning, model) = (reply.reasoning.clone(), entry.model.clone().unwrap_or_default());

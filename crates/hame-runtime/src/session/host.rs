@@ -8,10 +8,12 @@ use futures_util::future::BoxFuture;
 use hame_core::Prompt;
 use hame_core::machine::{Input, Machine, Plan, Refusal, TraceParent};
 use hame_store::{Filter, Head, Header, Summary};
+use serde_json::Value;
 use tokio::sync::oneshot;
 
 pub use super::controls::{Control, Controls};
 pub use super::journal::Cursor;
+pub use super::keys::check_order;
 pub use super::rewind::state_before_turn;
 pub use super::store::store_on;
 pub use crate::event::Events;
@@ -19,7 +21,7 @@ pub use crate::executor::{Executor, ExecutorSetup, event_of, result_of};
 pub use crate::records::Records;
 pub use crate::workspace::context::Deps;
 pub use crate::workspace::snapshots::SnapshotReader;
-use crate::{Agent, Decision, Error, ErrorKind, Event, Result, RunResult, Session, Status};
+use crate::{Agent, Decision, Error, Event, Result, RunResult, Session, Status};
 
 /// Takes commands for sessions, and gives their events. All else about a session is written once, above it.
 #[async_trait]
@@ -86,6 +88,8 @@ pub enum Start {
         trace_parent: Option<TraceParent>,
         /// What stands for its key, if it has one.
         order: Option<u64>,
+        /// What its answer must fit, in place of the agent's schema.
+        output_schema: Option<Box<Value>>,
     },
     Resume,
     Compact,
@@ -155,17 +159,14 @@ pub async fn decision_input(
         .await
 }
 
+/// Hands a message to the turn that is running, past the handle's own run.
+pub async fn steer_through_host(session: &Session, message: Prompt) -> Result<()> {
+    session.steer_through_host(message).await
+}
+
 /// Withdraws the calls that wait, and says whether there were any.
 pub async fn cancel_waiting(session: &Session) -> Result<bool> {
     session.cancel_waiting().await
-}
-
-/// Refuses a prompt whose key has been taken.
-pub fn check_order(head: &Head, order: Option<u64>) -> Result<()> {
-    if order.is_some_and(|order| head.state.journal.prompts.contains(&order)) {
-        return Err(Error::new(ErrorKind::Refused, format!("session {} has had a prompt with this key", head.id)));
-    }
-    Ok(())
 }
 
 /// The error for an input that the machine refused.

@@ -11,6 +11,7 @@ pub(crate) mod history;
 pub mod host;
 mod import;
 mod journal;
+mod keys;
 mod listing;
 mod local;
 mod replay;
@@ -18,6 +19,7 @@ mod rewind;
 mod run;
 mod store;
 mod stream;
+mod totals;
 mod transfer;
 
 use std::fmt;
@@ -27,9 +29,9 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use hame_core::Prompt;
 use hame_core::machine::{Input, Refusal};
 use hame_core::message::Message;
+use hame_core::{Part, Prompt};
 use hame_store::{Head, now_millis};
 use serde_json::Value;
 
@@ -40,6 +42,7 @@ pub use rewind::Rewind;
 pub use run::Run;
 pub use store::Store;
 pub use stream::EventStream;
+pub use totals::Totals;
 
 use crate::executor::{Executor, ExecutorSetup, pending_calls};
 use crate::records::Records;
@@ -91,6 +94,8 @@ struct Handle {
     executor: Mutex<Option<Arc<Executor>>>,
     /// Those of the run that this handle began.
     controls: Mutex<Weak<Controls>>,
+    /// Steering that such a run accepted, and ended without storing. The next one takes it.
+    unstored_steering: Mutex<Vec<Prompt>>,
 }
 
 /// What a handle was opened with.
@@ -117,6 +122,7 @@ impl Session {
             is_kept: AtomicBool::new(true),
             executor: Mutex::default(),
             controls: Mutex::default(),
+            unstored_steering: Mutex::default(),
         }))
     }
 
@@ -149,12 +155,9 @@ impl Session {
     /// Runs one turn, as [`run`](Self::run) does, but is refused if one of the session's last 16 prompts had this `key`.
     /// A client that is unsure whether its prompt arrived can so send it again.
     pub fn run_once(&self, key: &str, prompt: impl Into<Prompt>) -> Run {
-        self.prompted(prompt.into(), Some(order_of(key)))
-    }
-
-    /// Whether [`run_once`](Self::run_once) would refuse this key.
-    pub async fn has_run(&self, key: &str) -> Result<bool> {
-        Ok(self.head().await?.state.journal.prompts.contains(&order_of(key)))
+        let prompt = prompt.into();
+        let order = keys::order_of(key, &prompt);
+        self.prompted(prompt, Some(order))
     }
 
     fn prompted(&self, prompt: Prompt, order: Option<u64>) -> Run {
@@ -162,7 +165,10 @@ impl Session {
             feature = "traces" => crate::telemetry::current_trace(),
             _ => None,
         };
-        Run::new(self, self.checked(prompt).map(|prompt| Start::Prompt { prompt, trace_parent, order }))
+        Run::new(
+            self,
+            self.checked(prompt).map(|prompt| Start::Prompt { prompt, trace_parent, order, output_schema: None }),
+        )
     }
 
     /// Begins a turn that goes on by itself. See [`Run::start`], which does the same for a resume or a decision.
@@ -204,17 +210,50 @@ impl Session {
     }
 
     /// Adds a message to the running turn, whoever began it. The model sees it at its next step, and does not answer
-    /// without it. It is refused if no turn is running.
+    /// without it. It is refused if no turn is running. If the turn stops short of that step, the message goes with a
+    /// resume or before the next prompt.
     pub fn steer(&self, message: impl Into<Prompt>) -> BoxFuture<'static, Result<()>> {
-        let control = self.checked(message.into()).map(Control::Steer);
-        let was_own = control.as_ref().is_ok_and(|control| self.tell_own_run(control.clone()));
+        let message = self.checked(message.into());
+        let was_own = message.as_ref().is_ok_and(|message| self.tell_own_run(Control::Steer(message.clone())));
         let session = self.clone();
-        Box::pin(async move {
-            if was_own || session.0.store.host().control(session.id(), control?).await? {
-                return Ok(());
+        Box::pin(async move { if was_own { Ok(()) } else { session.steer_through_host(message?).await } })
+    }
+
+    async fn steer_through_host(&self, mut message: Prompt) -> Result<()> {
+        if message.parts().iter().any(|part| matches!(part, Part::TextFile { .. })) {
+            // It is stored on its way, and a file may hold the workspace's secrets.
+            let head = self.head().await?;
+            let executor = host::client_executor(self, &head, Arc::new(self.0.store.records(&head)))?;
+            message = executor.redacted(message).await;
+        }
+        if !self.0.store.host().control(self.id(), Control::Steer(message)).await? {
+            return Err(Error::refused(self.id(), Refusal::NoTurn));
+        }
+        Ok(())
+    }
+
+    /// Takes back the steering that the last turn stopped short of showing to the model, and gives it, so that a person
+    /// can change or drop it. It is refused while a turn runs.
+    pub async fn withdraw_steering(&self) -> Result<Vec<Prompt>> {
+        let mut messages = Vec::new();
+        if !self.head().await?.state.machine.unseen_steering().is_empty() {
+            let mut claim = Claim::take(self.0.store.host(), self.id(), Change::State).await?;
+            let records = claim.records();
+            let unseen = claim.head().state.machine.unseen_steering();
+            for &record in &unseen {
+                messages.push(records.prompt(record).await?);
             }
-            Err(Error::refused(session.id(), Refusal::NoTurn))
-        })
+            let stepped = claim.state().step(now_millis(), Input::WithdrawSteering, None);
+            stepped.map_err(|why| Error::refused(self.id(), why))?;
+            claim.commit(&records, CommitOptions::default()).await?;
+            // No hook has seen them.
+            for record in unseen {
+                records.erase_prompt(record).await?;
+            }
+            claim.release().await;
+        }
+        messages.append(&mut lock(&self.0.unstored_steering));
+        Ok(messages)
     }
 
     /// Stops the turn that is running or waiting, whoever began it, and says whether there was one. That ends its
@@ -354,10 +393,6 @@ impl Session {
         }
         Ok(())
     }
-}
-
-fn order_of(key: &str) -> u64 {
-    blake3::hash(key.as_bytes()).as_bytes().first_chunk().map_or(0, |start| u64::from_le_bytes(*start))
 }
 
 impl Handle {

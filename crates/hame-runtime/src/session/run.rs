@@ -7,12 +7,15 @@ use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, Stream};
+use schemars::JsonSchema;
+use serde_json::Value;
 use tokio::sync::oneshot;
 
-use super::controls::Controls;
+use super::controls::{Control, Controls};
 use super::host::{Begun, Start, Turn};
 use super::{EventStream, Session};
 use crate::event::Events;
+use crate::schema::{self, Schema};
 use crate::{Error, Event, FailureKind, Result, RunResult, Status, lock};
 
 /// A turn in progress. Await it for the result, or first read its events with [`next`](Self::next) or as a `Stream`.
@@ -30,7 +33,11 @@ pub struct Run {
 }
 
 struct UnderWay {
-    turn: BoxFuture<'static, Result<RunResult>>,
+    /// Until the first poll.
+    unpolled: Option<Box<Turn>>,
+    /// From then on, or once it is known that the turn cannot start.
+    turn: Option<BoxFuture<'static, Result<RunResult>>>,
+    has_failed: bool,
     session: Session,
     controls: Arc<Controls>,
     begun: Option<oneshot::Receiver<u64>>,
@@ -44,6 +51,9 @@ impl Run {
         let is_second = Weak::upgrade(&current).is_some_and(|first| first.is_open());
         if !is_second {
             *current = Arc::downgrade(&controls);
+            for message in lock(&session.0.unstored_steering).drain(..) {
+                controls.send(Control::Steer(message), None);
+            }
         }
         let events = Events::default();
         let (sender, begun) = oneshot::channel();
@@ -55,9 +65,42 @@ impl Run {
             events: events.clone(),
             begun: Begun(Some(sender)),
         });
-        let turn = Box::pin(async { carry_out(turn?).await });
-        let under_way = UnderWay { turn, session: session.clone(), controls, begun: Some(begun) };
+        let mut under_way = UnderWay {
+            unpolled: None,
+            turn: None,
+            has_failed: false,
+            session: session.clone(),
+            controls,
+            begun: Some(begun),
+        };
+        match turn {
+            Ok(turn) => under_way.unpolled = Some(Box::new(turn)),
+            Err(error) => under_way.fail(error),
+        }
         Self { id: session.id().into(), events, under_way: Some(under_way), outcome: None }
+    }
+
+    /// Demands an answer that fits `T` for this turn alone, in place of the agent's [`output`](crate::Agent::output).
+    /// [`RunResult::output`] then reads it.
+    ///
+    /// ```no_run
+    /// # async fn example(session: hame_runtime::Session) -> hame_runtime::Result<()> {
+    /// let files: Vec<String> = session.run("Which files did you change?").output::<Vec<String>>().await?.output()?;
+    /// # Ok(()) }
+    /// ```
+    pub fn output<T: JsonSchema>(self) -> Self {
+        self.output_schema(schema::of::<T>())
+    }
+
+    /// Demands an answer in JSON that fits this schema, for this turn alone. The schema is stored with the prompt, so it
+    /// holds wherever the turn goes on. The run fails unless it has a prompt and has not begun.
+    pub fn output_schema(mut self, schema: Value) -> Self {
+        if let Some(under_way) = &mut self.under_way
+            && let Err(error) = under_way.set_output_schema(schema)
+        {
+            under_way.fail(error);
+        }
+        self
     }
 
     /// The id of its session.
@@ -74,9 +117,7 @@ impl Run {
     /// Lets the turn go on by itself, on a task of its own. This returns once its start is stored, or with the reason
     /// why it could not start. The reader that it gives may be dropped.
     pub async fn start(mut self) -> Result<EventStream> {
-        self.expect_readers();
-        let under_way = self.under_way.as_mut().and_then(|it| Some((it.session.clone(), it.begun.take()?)));
-        let (session, begun) = under_way.ok_or_else(|| Error::config("this run has begun already"))?;
+        let (session, begun) = self.prepare_for_readers()?;
         session.0.is_kept.store(true, Ordering::Relaxed);
         let task = tokio::spawn(self);
         if let Ok(position) = begun.await {
@@ -89,9 +130,8 @@ impl Run {
     /// Advances the turn until its start is stored, for a caller that drives it while others read its events. Gives the
     /// position after which these begin, or `None` if there was nothing to go on with.
     pub async fn begin(&mut self) -> Result<Option<u64>> {
-        self.expect_readers();
-        let begun = self.under_way.as_mut().and_then(|under_way| under_way.begun.take());
-        let mut begun = begun.ok_or_else(|| Error::config("this run has begun already"))?.fuse();
+        let (_, begun) = self.prepare_for_readers()?;
+        let mut begun = begun.fuse();
         std::future::poll_fn(|context| {
             self.drive(context);
             match (begun.poll_unpin(context), &self.outcome) {
@@ -103,15 +143,20 @@ impl Run {
         .await
     }
 
-    fn expect_readers(&self) {
-        if let Some(under_way) = &self.under_way {
-            under_way.controls.expects_readers.store(true, Ordering::Relaxed);
-        }
+    /// Gives its session, and what tells of its start.
+    fn prepare_for_readers(&mut self) -> Result<(Session, oneshot::Receiver<u64>)> {
+        let has_begun = || Error::config("this run has begun already");
+        let under_way = self.under_way.as_mut().ok_or_else(has_begun)?;
+        under_way.controls.expects_readers.store(true, Ordering::Relaxed);
+        Ok((under_way.session.clone(), under_way.begun.take().ok_or_else(has_begun)?))
     }
 
     fn drive(&mut self, context: &mut Context<'_>) {
         let Some(under_way) = &mut self.under_way else { return };
-        let Poll::Ready(outcome) = under_way.turn.as_mut().poll(context) else { return };
+        if let Some(turn) = under_way.unpolled.take() {
+            under_way.turn = Some(Box::pin(carry_out(*turn)));
+        }
+        let Some(Poll::Ready(outcome)) = under_way.turn.as_mut().map(|turn| turn.poll_unpin(context)) else { return };
         self.under_way = None;
         self.events.emit(|| Event::Finished(outcome.clone().unwrap_or_else(|error| self.failure(&error))));
         self.outcome = Some(outcome);
@@ -145,9 +190,32 @@ async fn carry_out(mut turn: Turn) -> Result<RunResult> {
     result
 }
 
+impl UnderWay {
+    fn fail(&mut self, error: Error) {
+        self.unpolled = None;
+        self.has_failed = true;
+        self.turn = Some(Box::pin(std::future::ready(Err(error))));
+    }
+
+    fn set_output_schema(&mut self, mut schema: Value) -> Result<()> {
+        Schema::compile(&schema).map_err(|why| Error::config(format!("the output schema is invalid: {why}")))?;
+        match self.unpolled.as_mut().map(|turn| &mut turn.start) {
+            Some(Start::Prompt { output_schema, .. }) => {
+                self.session.0.agent.assembly()?.secrets.scrub_json(&mut schema);
+                *output_schema = Some(Box::new(schema));
+                Ok(())
+            }
+            // Its own error stands.
+            None if self.has_failed => Ok(()),
+            _ => Err(Error::config("the answer's type is chosen with the prompt, before the run begins")),
+        }
+    }
+}
+
 impl Drop for UnderWay {
     fn drop(&mut self) {
         self.controls.close();
+        lock(&self.session.0.unstored_steering).extend(self.controls.hand_over_steering());
     }
 }
 

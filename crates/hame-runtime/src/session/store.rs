@@ -158,7 +158,7 @@ impl Store {
     /// One session whole, with uncut results.
     pub async fn history(&self, id: &str) -> Result<History> {
         let head = self.host.head(id).await?;
-        let mut history = history::read(&self.records(&head), &head.state.machine, id).await?;
+        let mut history = history::read(&self.records(&head), &head.state.machine, id, head.header.priced).await?;
         history.last_turn.status = head.status();
         Ok(history)
     }

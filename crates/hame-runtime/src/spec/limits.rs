@@ -143,6 +143,7 @@ impl Limits {
             trace_parent: None,
             call_spans: false,
             retractions: true,
+            keeps_inbox: true,
             ..Plan::default()
         }
     }

@@ -2,9 +2,11 @@
 
 mod credentials;
 pub(crate) mod decode;
+mod quotes;
 pub(crate) mod redact;
 
 pub use credentials::without_credentials;
+pub(crate) use quotes::without_quotes_of;
 
 use std::borrow::Cow;
 

@@ -85,6 +85,11 @@ async fn first(sessions: &Sessions, session: &Session, input: &Input, translator
     if !is_new && matches!(status, Status::Failed | Status::Limit | Status::Cancelled) {
         return Ok(First::Follow(sessions.start(session, || session.resume()).await?));
     }
+    if !is_new {
+        // A message is known by its id alone, since several of them may have made up its prompt.
+        sessions.resume_if_interrupted(session).await?;
+        return Ok(First::Follow(None));
+    }
     for why in &said.skipped {
         translator.notice(why);
     }

@@ -8,16 +8,6 @@ use serde::Deserialize;
 
 use super::{Text, badge, tiles, timeline};
 
-#[derive(Default)]
-struct Totals {
-    replies: u64,
-    calls: u64,
-    faults: u64,
-    tokens: u64,
-    cost_usd: f64,
-    seconds: f64,
-}
-
 pub fn whole(history: &History) -> Markup {
     let turn = &history.last_turn;
     html! {
@@ -33,17 +23,16 @@ pub fn whole(history: &History) -> Markup {
 /// Its name, status and totals.
 pub fn heading(history: &History) -> Markup {
     let turn = &history.last_turn;
-    let mut totals = Totals::default();
-    totals.add(&history.items);
+    let totals = history.totals();
     let mut figures = vec![
-        ("steps", totals.replies.to_string()),
+        ("steps", totals.steps.to_string()),
         ("calls", totals.calls.to_string()),
-        ("failed or blocked", totals.faults.to_string()),
-        ("tokens", totals.tokens.to_string()),
+        ("failed or blocked", totals.failed_calls.to_string()),
+        ("tokens", totals.usage.total().to_string()),
         ("model and tool time", took(totals.seconds)),
     ];
-    if totals.cost_usd > 0.0 {
-        figures.push(("cost", dollars(totals.cost_usd)));
+    if let Some(cost) = totals.cost_usd {
+        figures.push(("cost", dollars(cost)));
     }
     html! {
         h1 { "Session " (Text(&turn.session)) " " (badge(turn.status.name(), turn.status.name())) }
@@ -80,30 +69,6 @@ pub fn plan(items: &[HistoryItem]) -> Markup {
     html! {
         @if let Some(steps) = steps.filter(|steps| !steps.is_empty()) {
             aside.plan { h2 { "Plan" } ol { @for step in &steps { li { (mark(step)) " " (Text(&step.text)) } } } }
-        }
-    }
-}
-
-impl Totals {
-    fn add(&mut self, items: &[HistoryItem]) {
-        for item in items {
-            match item {
-                HistoryItem::Reply { usage, cost_usd, seconds, .. } => {
-                    self.replies += 1;
-                    self.tokens = self.tokens.saturating_add(usage.total());
-                    self.cost_usd += cost_usd;
-                    self.seconds += seconds;
-                }
-                HistoryItem::Summary { cost_usd, .. } => self.cost_usd += cost_usd,
-                HistoryItem::Call(call) => {
-                    self.calls += 1;
-                    self.faults += u64::from(call.status.is_some_and(|status| status != CallStatus::Ok));
-                    // A subagent's time is that of its own steps.
-                    self.seconds += if call.subagent.is_empty() { call.seconds } else { 0.0 };
-                    self.add(&call.subagent);
-                }
-                _ => {}
-            }
         }
     }
 }

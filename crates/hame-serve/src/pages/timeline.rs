@@ -61,7 +61,7 @@ fn entry(item: &HistoryItem, start: u64) -> (&'static str, u64, Markup) {
             let body = html! {
                 p.meta {
                     (Text(model)) " · " (usage.input_tokens) " tokens in, " (usage.output_tokens) " out · " (took(*seconds))
-                    @if *cost_usd > 0.0 { " · " (dollars(*cost_usd)) }
+                    @if let Some(cost) = cost_usd { " · " (dollars(*cost)) }
                 }
                 @if !reasoning.is_empty() { (folded("reasoning", reasoning)) }
                 (said(text))

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hame_core::Prompt;
-use hame_core::machine::{Input, Note, Refusal, Stop};
-use hame_runtime::host::{self, Begun, Control, Controls, Cursor, Events, Host, Start, Turn};
+use hame_core::machine::{Input, Note, Plan, Refusal, Stop};
+use hame_runtime::host::{self, Begun, Controls, Cursor, Events, Host, Start, Turn};
 use hame_runtime::{Error, Result, RunResult, Session, Status};
 use hame_snapshot::Reason;
 use hame_store::{now_millis, unique};
@@ -72,14 +72,13 @@ impl Client<'_> {
     async fn run_to_stop(&mut self, start: Start, begun: &mut Begun) -> Result<RunResult> {
         let position = self.view.head.state.journal.seq;
         let handed = self.begin(start).await?;
-        let early = self.controls.hand_over_steering();
         let order = match handed {
             Handed::Taken(order) => order,
             Handed::Withdrawn => return Ok(cancelled(self.watch.result(&Default::default()).await?)),
             Handed::Needless => return self.watch.result(&self.view.head.state).await,
         };
         begun.after(position);
-        self.send_early(early).await;
+        self.send_early(self.controls.hand_over_steering()).await;
         let mut cursor = Cursor::new(&self.view.head, Arc::clone(&self.writer.records), None);
         cursor.go_on_after(position);
         self.watch.follow(&mut self.view, cursor, order).await
@@ -87,12 +86,9 @@ impl Client<'_> {
 
     /// Sends the messages that came before the turn had begun.
     async fn send_early(&mut self, messages: Vec<Prompt>) {
-        let host = TemporalHost(self.cluster.clone());
         for message in messages {
-            match host.control(self.session.id(), Control::Steer(message)).await {
-                Ok(true) => {}
-                Ok(false) => self.watch.tell("a message did not reach the turn, which had stopped".into()),
-                Err(error) => self.watch.tell(format!("a message did not reach the turn: {error}")),
+            if let Err(error) = host::steer_through_host(self.session, message).await {
+                self.watch.tell(format!("a message did not reach the turn: {error}"));
             }
         }
     }
@@ -115,10 +111,11 @@ impl Client<'_> {
             Start::Decide(call, decision) => {
                 host::decision_input(self.session, decision, call.as_deref(), records, machine).await?
             }
-            Start::Prompt { prompt, trace_parent, order } => {
+            Start::Prompt { prompt, trace_parent, order, output_schema } => {
                 host::check_order(&self.view.head, order)?;
                 id = order.unwrap_or(id);
-                let plan = hame_core::machine::Plan { trace_parent, ..plan };
+                let output_schema = output_schema.map(|schema| records.put(&schema));
+                let plan = Plan { trace_parent, output_schema, keeps_inbox: true, ..plan };
                 let prompt = self.executor()?.redacted(prompt).await;
                 Input::Prompt { prompt: records.put_prompt(&prompt), plan }
             }

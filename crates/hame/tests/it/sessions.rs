@@ -131,3 +131,29 @@ async fn instructions_can_depend_on_the_session() {
     agent.session().deps(String::from("table 4")).open().await.unwrap().run("go").await.unwrap();
     assert_eq!(model.requests()[0].instructions, "Be brief.\n\nServe table 4.");
 }
+
+#[tokio::test]
+async fn steering_outlasts_a_run_that_is_dropped_whether_or_not_that_had_stored_it() {
+    let (agent, model) = agent(Harness::new().tool(stuck), [call("stuck")]);
+    let session = agent.session().open().await.unwrap();
+    let mut run = session.run("go");
+    session.steer("first").await.unwrap();
+    while !matches!(run.next().await.unwrap(), Event::ToolCall { .. }) {}
+    session.steer("stored").await.unwrap();
+    assert!(tokio::time::timeout(std::time::Duration::from_millis(50), &mut run).await.is_err());
+    session.steer("unstored").await.unwrap();
+    drop(run);
+    session.run("next").await.unwrap();
+    assert!(last_text(&model).ends_with("stored\nnext\nunstored\n"), "{}", last_text(&model));
+}
+
+#[tokio::test]
+async fn a_run_chooses_the_type_of_its_own_answer_and_of_no_other() {
+    let (agent, model) = agent(Harness::new(), ["many", "3"].map(Reply::say));
+    let session = agent.session().open().await.unwrap();
+    assert_eq!(session.run("Count.").output::<u32>().await.unwrap().output::<u32>().unwrap(), 3);
+    assert_eq!(session.resume().output::<u32>().await.unwrap_err().kind(), ErrorKind::Config);
+    assert_eq!(session.run("Thanks.").await.unwrap().answer, "done");
+    let demanded: Vec<_> = model.requests().iter().map(|request| request.output_schema.is_some()).collect();
+    assert_eq!(demanded, [true, true, false]);
+}

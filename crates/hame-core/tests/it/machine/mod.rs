@@ -197,3 +197,53 @@ fn a_compaction_that_a_person_asks_for_does_nothing_else_and_leaves_the_turn_as_
         assert_eq!(world.machine.stop(), stop.as_ref());
     }
 }
+
+#[test]
+fn each_message_passes_its_hooks_once_and_in_order_unless_it_is_withdrawn() {
+    let mut barred = 0;
+    for seed in 0..200 {
+        let mut world = World::new(seed);
+        let mut unopened = std::collections::VecDeque::new();
+        for _ in 0..100 {
+            let prompt = world.record();
+            match world.random.u8(..12) {
+                0 | 1 if world.feed(Input::Prompt { prompt, plan: world.plan.clone() }) => unopened.push_back(prompt),
+                2 | 3 if world.feed(Input::Steer { prompt }) => unopened.push_back(prompt),
+                4 | 5 => drop(world.feed(Input::Cancel)),
+                6 => {
+                    let unseen = world.machine.unseen_steering();
+                    if world.feed(Input::WithdrawSteering) {
+                        unopened.retain(|message| !unseen.contains(message));
+                    }
+                }
+                _ => match world.in_flight[..] {
+                    [(ticket, Work::Open { prompt, .. })] => {
+                        assert_eq!(unopened.pop_front(), Some(prompt));
+                        world.in_flight.clear();
+                        let outcome = if world.random.bool() {
+                            barred += 1;
+                            Outcome::Barred { reason: world.record(), stand_in: world.text() }
+                        } else {
+                            Outcome::Opened { prompt: world.text(), briefing: world.record() }
+                        };
+                        world.feed(Input::Done { ticket, outcome });
+                    }
+                    _ => drop(world.machine.turns() > 0 && world.go_on()),
+                },
+            }
+            assert!(unopened.is_empty() || !matches!(world.machine.stop(), Some(Stop::Completed { .. })));
+        }
+    }
+    assert!(barred > 500, "only {barred} were refused");
+}
+
+#[test]
+fn the_prompt_of_a_stored_history_drops_earlier_messages_as_it_did() {
+    let mut world = World::new(1);
+    world.plan.keeps_inbox = false;
+    world.prompt();
+    world.feed(Input::Cancel);
+    let prompt = world.record();
+    world.feed(Input::Prompt { prompt, plan: world.plan.clone() });
+    assert!(matches!(world.in_flight[..], [(_, Work::Open { prompt: opened, .. })] if opened == prompt));
+}

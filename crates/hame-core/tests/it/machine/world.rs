@@ -48,6 +48,7 @@ impl World {
                 steps: 1_000,
                 workspace: seed.is_multiple_of(2),
                 call_spans: seed.is_multiple_of(4),
+                keeps_inbox: true,
                 ..Plan::default()
             },
             in_flight: Vec::new(),
@@ -240,7 +241,7 @@ impl World {
             Work::Check { .. } if self.random.u8(..3) == 0 => {
                 Outcome::Rejected { feedback: self.text(), misfit: false }
             }
-            Work::Check { answer } => Outcome::Accepted { answer },
+            Work::Check { answer, .. } => Outcome::Accepted { answer },
             Work::Prepare { snapshot: false } => Outcome::Ready { snapshot: None },
             Work::Prepare { .. } | Work::Snapshot => Outcome::Ready { snapshot: Some(self.record().to_string()) },
             Work::Call(CallWork { call, approval, .. }) => match self.calls[&call].1 {

@@ -112,8 +112,9 @@ impl Runner {
                 }
                 input
             }
-            Start::Prompt { prompt, trace_parent, order } => {
-                let plan = Plan { trace_parent, ..plan };
+            Start::Prompt { prompt, trace_parent, order, output_schema } => {
+                let output_schema = output_schema.map(|schema| self.executor.records().put(&schema));
+                let plan = Plan { trace_parent, output_schema, ..plan };
                 if crashed {
                     self.feed(Input::Cancel).await?;
                     self.finish_work().await?;
