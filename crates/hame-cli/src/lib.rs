@@ -3,6 +3,7 @@
 //! Internal to hame. Rely on the command line instead; this crate's interface changes without notice.
 
 mod acp;
+mod added_servers;
 mod approvals;
 mod chat;
 mod commands;

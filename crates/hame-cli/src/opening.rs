@@ -80,7 +80,7 @@ impl Opening {
         };
         args.check_for(&store)?;
         let has_begun = matches!(which, Which::Stored(_)) || stored.as_ref().is_some_and(|it| it.status != Status::New);
-        let mut setup = if !store.is_durable() {
+        let setup = if !store.is_durable() {
             Some(args.setup(stored.as_ref())?)
         } else if has_begun && args.file.config.is_none() && args.model.is_none() && args.workspace.is_none() {
             None
@@ -92,23 +92,23 @@ impl Opening {
             None => stored.as_ref().and_then(|info| info.workspace.clone()),
         };
         let approvals = ProjectApprovals::of(&workspace.clone().map_or_else(setup::current_folder, Ok)?)?;
-        let hosts = approvals.hosts()?;
-        if !hosts.is_empty() && workspace.is_some() && !store.is_durable() {
-            let mut args = args.clone();
-            args.allow_host.extend(hosts);
-            setup = Some(args.setup(stored.as_ref())?);
-        }
         let mut notices = Vec::new();
-        let configure = |setup: Setup| -> Result<_, Failure> {
-            // No durable client needs the model's key.
-            let agent = if store.is_durable() { setup.config().agent()? } else { setup.agent()? };
-            // Those of a durable session would be about a model and tools that its workers may not have.
-            notices.extend(setup.notices().iter().filter(|_| !store.is_durable()).cloned());
-            let agent = approvals.consulted_by(agent.store(store.clone()));
-            let agent = crate::acp::servers::add(agent, &setup, args, &mut notices)?;
-            Ok((setup, agent))
-        };
-        let configured = setup.map(configure).transpose()?;
+        let mut configured = None;
+        if let Some(mut setup) = setup {
+            // A durable session has its workers' sandbox, and its notices would be about a model and tools that they
+            // may not have.
+            if !store.is_durable() {
+                if workspace.is_some() {
+                    for host in approvals.hosts()? {
+                        setup.allow_host(&host)?;
+                    }
+                }
+                notices.extend_from_slice(setup.notices());
+            }
+            let agent = approvals.consulted_by(setup.agent_on(&store)?);
+            let agent = args.added_servers.add_to(agent, &setup, &mut notices)?;
+            configured = Some((setup, agent));
+        }
         let id = stored.as_ref().map_or(which.name(), |info| &info.id).to_owned();
         Ok(Self {
             id,

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use agent_client_protocol_schema::v1::McpServer;
 use clap::ValueHint;
 use hame::SessionInfo;
 use hame::config::{Config, Options};
 pub use hame::config::{Origin, Setup};
 
+use crate::added_servers::AddedServers;
 use crate::exit::Failure;
 
 #[derive(clap::Args, Clone, Default)]
@@ -44,7 +44,7 @@ pub struct AgentArgs {
     pub starts_at_root: bool,
     /// The MCP servers that an editor adds.
     #[arg(skip)]
-    pub editors_servers: Vec<McpServer>,
+    pub added_servers: AddedServers,
 }
 
 impl ConfigArgs {

@@ -10,12 +10,14 @@ pub mod size;
 pub mod state;
 pub mod text;
 
+mod lock;
 mod prompt;
 mod reference;
 mod risk;
 mod status;
 mod words;
 
+pub use lock::lock;
 pub use prompt::{ImageFormat, Part, Prompt, PromptError};
 pub use reference::Ref;
 pub use risk::{Risk, Verdict};

@@ -140,3 +140,36 @@ fn doc_comment(attributes: &[Attribute]) -> String {
     let lines: Vec<String> = lines.map(|line| line.strip_prefix(' ').unwrap_or(&line).to_owned()).collect();
     lines.join("\n").trim().to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use syn::parse::Parser;
+
+    use super::*;
+
+    fn expanded(options: &str, function: &str) -> syn::Result<TokenStream> {
+        let mut parsed = Options::default();
+        syn::meta::parser(|option| parsed.take(&option)).parse_str(options)?;
+        expand(parsed, syn::parse_str(function)?)
+    }
+
+    #[test]
+    fn each_mistake_is_a_compile_error_that_says_what_to_write() {
+        let sound = "/** Adds. */ fn add(a: u32, context: Context) {}";
+        assert!(expanded(r#"risk = "read", name = "sum", seconds = 5"#, sound).is_ok());
+        let cases = [
+            (r#"risk = "safe""#, sound, r#"a risk is "read", "write" or "irreversible""#),
+            ("timeout = 5", sound, "the options of a tool are risk, name and seconds"),
+            (r#"seconds = "5""#, sound, "expected integer literal"),
+            ("", "fn add(a: u32) {}", "a tool needs a doc comment"),
+            ("", "/** Adds. */ fn add<T>(a: T) {}", "a tool cannot be generic"),
+            ("", "/** Adds. */ fn add(&self) {}", "share state through a State<T>"),
+            ("", "/** Adds. */ fn add(a: &str) {}", "String for &str"),
+            ("", "/** Adds. */ fn add((a, b): (u32, u32)) {}", "needs a plain name"),
+        ];
+        for (options, function, expected) in cases {
+            let error = expanded(options, function).unwrap_err().to_string();
+            assert!(error.contains(expected), "{options} {function}: {error}");
+        }
+    }
+}

@@ -6,11 +6,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use reqwest::Url;
-use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WantsClientCert, WebPkiServerVerifier};
 use rustls::crypto::{self, CryptoProvider};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 /// A client builder that trusts the system's CA store, or `SSL_CERT_FILE` and `SSL_CERT_DIR` where they are set.
 ///
@@ -40,14 +40,20 @@ pub fn is_loopback(url: &Url) -> bool {
 
 /// The TLS settings of [`builder`], with no application protocol chosen.
 pub fn tls_config() -> ClientConfig {
+    tls_verified_by(SystemRoots).with_no_client_auth()
+}
+
+/// The start of TLS settings with hame's ciphers and versions, and a verifier that is made for those ciphers.
+pub fn tls_verified_by<V: ServerCertVerifier + 'static>(
+    verifier: impl FnOnce(Arc<CryptoProvider>) -> V,
+) -> ConfigBuilder<ClientConfig, WantsClientCert> {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in a fraction of aws-lc's time")]
     let provider = Arc::new(crypto::ring::default_provider());
     ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(SystemRoots(provider)))
-        .with_no_client_auth()
+        .with_custom_certificate_verifier(Arc::new(verifier(provider)))
 }
 
 /// The innermost cause of a client's error, such as `Connection refused`. The outer ones add only the URL.

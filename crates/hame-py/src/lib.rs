@@ -20,7 +20,8 @@ mod session;
 mod trace;
 
 use std::ffi::OsString;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use hame::sync::lock;
 
 use pyo3::prelude::*;
 
@@ -49,9 +50,4 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
 #[pyfunction]
 fn main(py: Python<'_>, arguments: Vec<OsString>) -> i32 {
     py.detach(|| hame_cli::main(arguments))
-}
-
-/// No lock here guards a change of several steps, so one that a panic has poisoned is still sound.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -20,7 +20,8 @@ mod tools;
 mod workspace;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use hame_core::lock;
 
 pub use agent::Agent;
 pub use agent::harness::Harness;
@@ -47,11 +48,6 @@ pub use tools::tool::{Tool, ToolCall};
 pub use workspace::context::{Context, State};
 pub use workspace::output::{IntoOutput, Output};
 pub use workspace::snapshots::report::{Diff, SkippedFile};
-
-/// No lock here guards a change of several steps, so one that a panic has poisoned is still sound.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Where a path leads, or the path itself if it leads nowhere.
 fn real(path: &Path) -> PathBuf {

@@ -8,7 +8,6 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures_util::StreamExt;
-use hame_core::display::moment;
 use hame_core::{Part, Prompt};
 use hame_runtime::{Decision, Rewind, SessionInfo, Status};
 use schemars::JsonSchema;
@@ -247,8 +246,7 @@ fn accepted(after: Option<u64>) -> Response {
 }
 
 fn describe(info: &SessionInfo) -> Value {
-    let SessionInfo { id, status, title, turns, created, updated, .. } = info;
-    json!({ "id": id, "status": status, "title": title, "turns": turns, "created": moment(*created), "updated": moment(*updated) })
+    info.to_json("id").into()
 }
 
 fn skipped(files: &[hame_runtime::SkippedFile]) -> Value {

@@ -87,6 +87,11 @@ impl Server {
         self
     }
 
+    /// Whether it has been given a token, by [`token`](Self::token) or by `HAME_SERVE_TOKEN`.
+    pub fn has_token(&self) -> bool {
+        self.token.is_some()
+    }
+
     /// Sets how many turns may run at once. The default is 1,024.
     pub fn max_turns(mut self, count: u32) -> Self {
         self.choices.max_turns = count;
@@ -155,7 +160,7 @@ impl Server {
     /// Serves until `stop` ends, and then drains. If it had to make a token, it writes the link that holds it to
     /// standard error, since nobody could get in otherwise.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
-        let makes_token = self.token.is_none();
+        let makes_token = !self.has_token();
         let listening = self.bind().await?;
         if makes_token {
             let _ = writeln!(std::io::stderr(), "Serving at {}", listening.link());

@@ -17,13 +17,13 @@ mod record;
 mod sqlite;
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
-use hame_core::Ref;
 use hame_core::state::State;
+use hame_core::{Ref, lock};
 
 pub use error::{Error, Result};
 pub use head::{Filter, Head, Header, Summary};
@@ -126,9 +126,4 @@ pub fn now_millis() -> u64 {
 /// a fork.
 pub fn unique() -> u64 {
     RandomState::new().hash_one(std::process::id())
-}
-
-/// No lock here guards a change of several steps, so one that a panic has poisoned is still sound.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

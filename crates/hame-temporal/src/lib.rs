@@ -18,13 +18,8 @@ mod worker;
 mod workflow;
 mod writer;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use hame_core::lock;
 
 pub use cluster::{Cluster, ClusterBuilder};
 pub use worker::Worker;
 pub use workflow::replay;
-
-/// No lock here guards a change of several steps, so one that a panic has poisoned is still sound.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

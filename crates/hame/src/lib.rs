@@ -104,6 +104,12 @@ pub mod size {
     pub use hame_core::size::{CONFIG, IMAGE, PDF, PROMPT};
 }
 
+/// What hame's own front ends share of locking.
+#[doc(hidden)]
+pub mod sync {
+    pub use hame_core::lock;
+}
+
 /// Wording that hame's own front ends share.
 #[doc(hidden)]
 pub mod words {

@@ -2,7 +2,7 @@
 
 mod hosted;
 mod prompt;
-pub mod servers;
+mod servers;
 mod updates;
 mod wire;
 
@@ -146,8 +146,8 @@ impl Connection {
             let has_workspace = Config::read(file).and_then(|config| config.workspace()).map_err(failed)?.is_some();
             args.workspace = has_workspace.then(|| folder.clone());
         }
+        args.added_servers = servers::read(servers, &folder);
         args.file.folder = Some(folder);
-        args.editors_servers = servers;
         let opening = Hosted::open(Rc::clone(&self.editor), args, self.store()?, which, self.shows_notices.get());
         let session = Rc::new(opening.await.map_err(failed)?);
         let earlier = self.sessions.borrow_mut().insert(session.id().into(), Rc::clone(&session));

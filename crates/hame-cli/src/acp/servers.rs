@@ -1,51 +1,49 @@
 //! The MCP servers that an editor brings to a session.
 
-use agent_client_protocol_schema::v1::McpServer;
-use hame::config::Setup;
-use hame::{Agent, LocalMcp, Mcp, RemoteMcp};
+use std::path::Path;
 
-use crate::exit::Failure;
-use crate::setup::AgentArgs;
+use agent_client_protocol_schema::v1::McpServer;
+use hame::{LocalMcp, RemoteMcp};
+
+use crate::added_servers::AddedServers;
 
 /// Such as `development`.
 const LONGEST_PLAIN_WORD: usize = 11;
 /// How the names of settings end, such as `AWS_REGION` and `PGHOST`.
 const SETTING_NAMES: &str = "bucket database env environment host model namespace org owner project region repo repository user username version zone";
 
-/// `agent` with each of `servers` that it can take, and a notice for each that it cannot. None of them can fail a turn.
-pub fn add(mut agent: Agent, setup: &Setup, args: &AgentArgs, notices: &mut Vec<String>) -> Result<Agent, Failure> {
-    let Some(folder) = &args.file.folder else { return Ok(agent) };
-    let (mut harness, mut secrets) = (setup.config().harness()?, Vec::new());
-    for server in &args.editors_servers {
-        let (name, mcp): (_, Mcp) = match server {
+/// The editor's servers as hame's own, to start in `folder`. None of them can fail a turn.
+pub fn read(servers: Vec<McpServer>, folder: &Path) -> AddedServers {
+    let mut added = AddedServers::default();
+    for server in servers {
+        let settings: Vec<(String, String)>;
+        match server {
             McpServer::Stdio(server) => {
-                let command = [server.command.to_string_lossy().into_owned()].into_iter().chain(server.args.clone());
-                let local = LocalMcp::new(command).folder(folder).optional();
-                secrets.extend(server.env.iter().filter(|it| !is_setting(&it.name, &it.value)).map(|it| &it.value));
-                (&server.name, server.env.iter().fold(local, |local, it| local.env_value(&it.name, &it.value)).into())
+                settings = server.env.into_iter().map(|variable| (variable.name, variable.value)).collect();
+                let command = [server.command.to_string_lossy().into_owned()].into_iter().chain(server.args);
+                let mut local = LocalMcp::new(command).folder(folder).optional();
+                for (name, value) in &settings {
+                    local = local.env_value(name, value);
+                }
+                added.servers.push((server.name, local.into()));
             }
             McpServer::Http(server) => {
-                let headers: Vec<_> = server.headers.iter().map(|it| (it.name.clone(), it.value.clone())).collect();
-                secrets.extend(server.headers.iter().filter(|it| !is_setting(&it.name, &it.value)).map(|it| &it.value));
-                let headers = move |_| std::future::ready(Ok(headers.clone()));
-                (&server.name, RemoteMcp::new(&server.url).headers(headers).optional().into())
+                settings = server.headers.into_iter().map(|header| (header.name, header.value)).collect();
+                let headers = settings.clone();
+                let remote = RemoteMcp::new(server.url).headers(move |_| std::future::ready(Ok(headers.clone())));
+                added.servers.push((server.name, remote.optional().into()));
             }
             _ => {
-                notices.push("an MCP server of the editor's is left out, since it uses neither stdio nor HTTP".into());
+                added
+                    .notices
+                    .push("an MCP server of the editor's is left out, since it uses neither stdio nor HTTP".into());
                 continue;
             }
-        };
-        let words: Vec<_> =
-            name.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').filter(|it| !it.is_empty()).collect();
-        let with_it = harness.clone().mcp(words.join("_"), mcp);
-        let candidate = agent.clone().harness(with_it.clone());
-        match candidate.check() {
-            Ok(()) => (agent, harness) = (candidate, with_it),
-            Err(error) => notices.push(format!("the editor's MCP server {name:?} is left out: {error}")),
         }
+        let secrets = settings.into_iter().filter(|(name, value)| !is_setting(name, value));
+        added.secrets.extend(secrets.map(|(_, value)| value));
     }
-    secrets.into_iter().try_for_each(|value| agent.add_secret(value))?;
-    Ok(agent)
+    added
 }
 
 /// Whether a value is plainly no secret. Hiding a path, an address or a common word would spoil every file that has it.

@@ -50,8 +50,7 @@ pub async fn run(args: Args) -> Exit {
     let store = args.store.open().await?;
     args.agent.check_for(&store)?;
     let setup = Arc::new(args.agent.setup(None)?);
-    let agent = if store.is_durable() { setup.config().agent()? } else { setup.agent()? };
-    let mut server = Server::new(agent.store(store.clone()))
+    let mut server = Server::new(setup.agent_on(&store)?)
         .listen_on(args.listen)
         .port(args.port)
         .max_turns(args.max_turns)
@@ -62,7 +61,7 @@ pub async fn run(args: Args) -> Exit {
         server = server.only(move |session| own.fits(session));
     }
     server = args.public_host.into_iter().fold(server, Server::public_host);
-    let has_token = std::env::var_os("HAME_SERVE_TOKEN").is_some_and(|token| !token.is_empty());
+    let has_token = server.has_token();
     if !has_token {
         server = server.token(kept_token(&Store::default_folder()?)?);
     }

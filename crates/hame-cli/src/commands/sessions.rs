@@ -86,16 +86,11 @@ fn row(info: &SessionInfo) -> [String; 5] {
 
 /// What is known of a session without its messages.
 pub fn describe(info: &SessionInfo) -> Value {
-    json!({
-        "type": "session",
-        "session": info.id,
-        "status": info.status,
-        "title": info.title,
-        "turns": info.turns,
-        "created": moment(info.created),
-        "updated": moment(info.updated),
-        "workspace": info.workspace.as_ref().map(|folder| folder.to_string_lossy()),
-        "owner": info.owner,
-        "config": info.origin["config"],
-    })
+    let mut fields = serde_json::Map::new();
+    fields.insert("type".into(), json!("session"));
+    fields.extend(info.to_json("session"));
+    fields.insert("workspace".into(), json!(info.workspace.as_ref().map(|folder| folder.to_string_lossy())));
+    fields.insert("owner".into(), json!(info.owner));
+    fields.insert("config".into(), info.origin["config"].clone());
+    fields.into()
 }

@@ -6,7 +6,7 @@ use hame_sandbox::{SandboxKind, SandboxSpec};
 
 use super::trust::{Standing, standing};
 use super::{Config, Document, Origin, origin, search};
-use crate::{Agent, Error, Result, SessionBuilder, SessionInfo, Status, real};
+use crate::{Agent, Error, Result, SessionBuilder, SessionInfo, Status, Store, real};
 
 /// Finds the agent that the `hame` command would use in a folder: the user's own file, under the project's.
 ///
@@ -119,15 +119,12 @@ impl Options {
         // A new prompt is refused while a call waits, and must not lift what holds for that call.
         let is_open = session.is_some_and(|session| matches!(session.status, Status::Waiting | Status::Running));
         let keeps_options = self.continues_turn || is_open;
-        let mut hosts = if keeps_options { remembered.hosts.clone() } else { Vec::new() };
-        for host in &self.hosts {
-            hame_sandbox::check_network_entry(host).map_err(|why| Error::config(format!("--allow-host: {why}")))?;
-            config.require_sandbox("--allow-host")?;
-            if !hosts.contains(host) {
-                hosts.push(host.clone());
-            }
+        if keeps_options {
+            config.allowed_hosts.clone_from(&remembered.hosts);
         }
-        config.allowed_hosts = hosts;
+        for host in &self.hosts {
+            allow_host(&mut config, host)?;
+        }
         config.read_only = self.read_only || (keeps_options && remembered.read_only);
         let is_unconfined = |sandbox: &SandboxSpec| sandbox.kind == SandboxKind::Unconfined;
         if config.read_only && config.spec.harness.sandbox.as_ref().is_some_and(is_unconfined) {
@@ -256,6 +253,15 @@ impl Options {
     }
 }
 
+fn allow_host(config: &mut Config, host: &str) -> Result<()> {
+    hame_sandbox::check_network_entry(host).map_err(|why| Error::config(format!("--allow-host: {why}")))?;
+    config.require_sandbox("--allow-host")?;
+    if !config.allowed_hosts.iter().any(|allowed| allowed == host) {
+        config.allowed_hosts.push(host.into());
+    }
+    Ok(())
+}
+
 /// The path from the workspace to `folder`, if that lies below its root.
 fn start_folder(config: &Config, folder: &Path) -> Result<Option<PathBuf>> {
     let inside = config.workspace()?.and_then(|workspace| Some(folder.strip_prefix(workspace).ok()?.to_owned()));
@@ -270,7 +276,20 @@ impl Setup {
         Ok(agent)
     }
 
-    /// The config. Its own [`agent`](Config::agent) needs no key, which suits a durable client.
+    /// The agent, with its sessions in `store`. A durable store's client needs no model's key, so its agent is not checked.
+    pub fn agent_on(&self, store: &Store) -> Result<Agent> {
+        let agent = if store.is_durable() { self.config.agent()? } else { self.agent()? };
+        Ok(agent.store(store.clone()))
+    }
+
+    /// As [`Options::allow_host`], for a host that depends on the workspace which was found.
+    pub fn allow_host(&mut self, host: &str) -> Result<()> {
+        allow_host(&mut self.config, host)?;
+        self.origin.hosts.clone_from(&self.config.allowed_hosts);
+        Ok(())
+    }
+
+    /// The config. Its own [`agent`](Config::agent) needs no key.
     pub fn config(&self) -> &Config {
         &self.config
     }

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use hame_core::display::moment;
 use hame_store::{Filter, Summary};
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use crate::Status;
 
@@ -32,6 +33,22 @@ pub struct SessionInfo {
     pub owner: Option<String>,
     /// What the front end that opened it has stored for its own use, or `null`.
     pub origin: Value,
+}
+
+impl SessionInfo {
+    /// What every listing in JSON says of it. Each has its own key for the id.
+    #[doc(hidden)]
+    pub fn to_json(&self, id_key: &str) -> Map<String, Value> {
+        let fields = [
+            (id_key, json!(self.id)),
+            ("status", json!(self.status)),
+            ("title", json!(self.title)),
+            ("turns", json!(self.turns)),
+            ("created", json!(moment(self.created))),
+            ("updated", json!(moment(self.updated))),
+        ];
+        fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+    }
 }
 
 impl From<Summary> for SessionInfo {

@@ -1,8 +1,8 @@
 //! TLS to Postgres, with the checks that `sslmode` asks for.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
+use hame_models::http::tls_verified_by;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
@@ -40,14 +40,11 @@ impl TlsFiles {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted);
 
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in a fraction of aws-lc's time")]
-        let provider = crypto::ring::default_provider();
-        let verifier = Verifier { check, roots, algorithms: provider.signature_verification_algorithms };
-        let builder = ClientConfig::builder_with_provider(Arc::new(provider))
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
+        let builder = tls_verified_by(|provider| Verifier {
+            check,
+            roots,
+            algorithms: provider.signature_verification_algorithms,
+        });
         let mut config = match (&self.certificate, &self.key) {
             (None, None) => builder.with_no_client_auth(),
             (Some(certificate), Some(file)) => {

@@ -119,8 +119,7 @@ async fn a_new_fixture_is_recorded() {
     drop(dying);
     let mut draining = rig.worker();
     notice(&mut run, "slow has begun").await;
-    draining.begin_to_drain();
-    tokio::task::yield_now().await;
+    draining.begin_to_drain().await;
     rig.permits.add_permits(1);
     draining.drained().await;
     let last = rig.worker();

@@ -40,7 +40,8 @@ pub struct Rig {
 
 /// A worker in this process. Dropping it is like its death, but that Temporal hears of it at once.
 pub struct Working {
-    stop: Option<oneshot::Sender<()>>,
+    /// The worker drops what it is sent, which tells that it has heard.
+    stop: Option<oneshot::Sender<oneshot::Sender<()>>>,
     task: JoinHandle<Result<()>>,
 }
 
@@ -123,15 +124,19 @@ impl Rig {
 impl Working {
     pub fn start(worker: Worker) -> Self {
         let (stop, stopped) = oneshot::channel();
-        Self { stop: Some(stop), task: tokio::spawn(worker.run_until(async { _ = stopped.await })) }
+        Self { stop: Some(stop), task: tokio::spawn(worker.run_until(async { drop(stopped.await) })) }
     }
 
-    pub fn begin_to_drain(&mut self) {
-        self.stop.take();
+    /// Ends once the worker declines new work: its task goes from the stop to that without yielding this thread.
+    pub async fn begin_to_drain(&mut self) {
+        let Some(stop) = self.stop.take() else { return };
+        let (receipt, received) = oneshot::channel();
+        _ = stop.send(receipt);
+        _ = soon(received).await;
     }
 
     pub async fn drained(mut self) {
-        self.begin_to_drain();
+        self.begin_to_drain().await;
         soon(&mut self.task).await.unwrap().unwrap();
     }
 }

@@ -15,8 +15,7 @@ async fn a_draining_worker_finishes_its_call_and_hands_on_every_file() {
     let rig = Rig::new(replies).await;
     let (mut first, mut run) = (rig.worker(), rig.session().await.run("go"));
     notice(&mut run, "slow has begun").await;
-    first.begin_to_drain();
-    tokio::task::yield_now().await;
+    first.begin_to_drain().await;
     rig.permits.add_permits(1);
     first.drained().await;
     assert_eq!(rig.model.requests().len(), 2, "it took no new work");

@@ -14,12 +14,17 @@ use crate::{Event, Result};
 pub(super) async fn watch(host: &LocalHost, id: &str, after: Option<u64>, out: &Events) -> Result<()> {
     let first = host.head(id).await?;
     let mut cursor = Cursor::new(&first, Arc::new(Records::new(host.store().reader(), first.next)), after);
+    let key = first.key;
+    let mut first = Some(first);
     let mut fell_behind_at = None;
     let last = loop {
         // Before the head is read, so that nothing falls between the two.
-        let live = host.running.find(first.key).map(|turn| turn.subscribe());
-        let head = host.head(id).await?;
-        if head.key != first.key {
+        let live = host.running.find(key).map(|turn| turn.subscribe());
+        let head = match first.take() {
+            Some(first) if live.is_none() && !first.state.is_under_way() => first,
+            _ => host.head(id).await?,
+        };
+        if head.key != key {
             return Err(hame_store::Error::NotFound(id.into()).into());
         }
         if let Some(result) = cursor.read(&head.state.journal, out).await? {
