@@ -56,3 +56,16 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def holder():
+    """A tool that runs until it is let go."""
+    began, free = asyncio.Event(), asyncio.Event()
+
+    @hame.tool(risk="read")
+    async def hold() -> str:
+        began.set()
+        await free.wait()
+        return "held"
+
+    return hold, began, free

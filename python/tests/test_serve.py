@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 
 import httpx
 import pytest
-from scenes import agent_of, call, eventually, free_port
+from scenes import agent_of, call, eventually, free_port, holder
 
 import hame
 
@@ -55,19 +55,6 @@ def deployer():
         return "deployed"
 
     return deploy, deployed
-
-
-def holder():
-    """A tool that runs until it is let go."""
-    began, free = asyncio.Event(), asyncio.Event()
-
-    @hame.tool(risk="read")
-    async def hold() -> str:
-        began.set()
-        await free.wait()
-        return "held"
-
-    return hold, began, free
 
 
 async def test_a_call_waits_until_a_client_approves_or_denies_it():

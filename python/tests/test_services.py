@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from scenes import agent_of, call, eventually, until
+from scenes import agent_of, call, eventually, holder, until
 
 import hame
 from hame.durable import Cluster
@@ -106,19 +106,6 @@ class NoCards(hame.Hook):
         return hame.reject("4111222233334444 is a card") if "4111222233334444" in prompt else None
 
 
-def holding():
-    """A tool that sets the first event, and returns once the second is set."""
-    began, freed = asyncio.Event(), asyncio.Event()
-
-    @hame.tool(risk="read")
-    async def hold() -> str:
-        began.set()
-        await freed.wait()
-        return "held"
-
-    return hold, began, freed
-
-
 async def test_a_refused_prompt_is_kept_nowhere(place, tmp_path, request):
     agent = place.agent(hooks=[NoCards()])
     attached = ["See this.", hame.File("card.txt", b"4111222233334444")]
@@ -142,7 +129,7 @@ async def test_a_refused_prompt_is_kept_nowhere(place, tmp_path, request):
 
 
 async def test_refused_steering_is_kept_nowhere_and_the_turn_goes_on_without_it(place, tmp_path):
-    hold, began, freed = holding()
+    hold, began, freed = holder()
     agent = place.agent(call("hold"), tools=[hold], hooks=[NoCards()])
     async with place.serving(agent) as session_of:
         session = await session_of("s")
@@ -159,7 +146,7 @@ async def test_refused_steering_is_kept_nowhere_and_the_turn_goes_on_without_it(
 
 @pytest.mark.parametrize("is_withdrawn", [False, True])
 async def test_steering_outlasts_a_cancel_unless_it_is_withdrawn(place, tmp_path, is_withdrawn):
-    hold, began, _ = holding()
+    hold, began, _ = holder()
     agent = place.agent(call("hold"), tools=[hold], hooks=[NoCards()])
     async with place.serving(agent) as session_of:
         session = await session_of("s")
@@ -181,20 +168,21 @@ async def test_steering_outlasts_a_cancel_unless_it_is_withdrawn(place, tmp_path
 
 
 async def test_a_workspaces_secret_in_a_prompt_or_in_steering_is_not_stored(place, tmp_path):
-    hold, began, freed = holding()
+    hold, began, freed = holder()
     token = "tok-7c1e9a4b2f8d6035e1a7"
     settings = Path(".env").absolute()
     settings.write_text(f"API_KEY={token}\n")
     agent = place.agent(call("hold"), tools=[hold], sandbox=hame.LocalSandbox("."))
     async with place.serving(agent) as session_of:
-        running = asyncio.create_task((await session_of("s")).run("Go."))
+        running = asyncio.create_task((await session_of("s")).run(f"Why is API_KEY={token} refused?"))
         await began.wait()
-        await (await session_of("s")).steer(["See this.", hame.File(".env", settings.read_bytes())])
+        for message in (f"I mean API_KEY={token}", ["See this.", hame.File(".env", settings.read_bytes())]):
+            await (await session_of("s")).steer(message)
         if place.is_durable:
             assert files_with(tmp_path, token) == [settings]
         freed.set()
         await running
-    assert "API_KEY=[redacted]" in prompts_of(agent)[-1]
+    assert sum("API_KEY=[redacted]" in prompt for prompt in prompts_of(agent)) == 3
     assert not files_with(tmp_path / "store", token) and not files_with(tmp_path / "durable", token)
 
 

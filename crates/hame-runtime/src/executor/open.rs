@@ -12,10 +12,16 @@ use crate::{FailureKind, Result, lock, text};
 
 impl Executor {
     /// A prompt as it may be stored. An attached text may well be one of the workspace's files of secrets.
-    pub async fn redacted(&self, prompt: Prompt) -> Prompt {
+    pub(crate) async fn redacted(&self, prompt: Prompt) -> Prompt {
         if prompt.parts().iter().any(|part| matches!(part, Part::TextFile { .. })) {
-            Box::pin(self.scope.find_secrets()).await;
+            return Box::pin(self.redacted_after_search(prompt)).await;
         }
+        prompt.map_text(|text| self.scope.redact(text).into_owned())
+    }
+
+    /// A prompt without the secrets that the workspace holds now.
+    pub(crate) async fn redacted_after_search(&self, prompt: Prompt) -> Prompt {
+        self.scope.find_secrets().await;
         prompt.map_text(|text| self.scope.redact(text).into_owned())
     }
 

@@ -159,6 +159,11 @@ pub async fn decision_input(
         .await
 }
 
+/// A prompt without the secrets of the session's folder on this machine.
+pub async fn redacted_for_elsewhere(session: &Session, prompt: Prompt) -> Result<Prompt> {
+    session.redacted_for_elsewhere(prompt).await
+}
+
 /// Hands a message to the turn that is running, past the handle's own run.
 pub async fn steer_through_host(session: &Session, message: Prompt) -> Result<()> {
     session.steer_through_host(message).await

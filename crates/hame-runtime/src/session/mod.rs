@@ -17,6 +17,7 @@ mod local;
 mod replay;
 mod rewind;
 mod run;
+mod steering;
 mod store;
 mod stream;
 mod totals;
@@ -29,9 +30,9 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use hame_core::machine::{Input, Refusal};
+use hame_core::Prompt;
+use hame_core::machine::Input;
 use hame_core::message::Message;
-use hame_core::{Part, Prompt};
 use hame_store::{Head, now_millis};
 use serde_json::Value;
 
@@ -207,53 +208,6 @@ impl Session {
     /// Decides a waiting call, and goes on with the turn. `call` can be left out if only one waits.
     pub fn decide(&self, call: Option<&str>, decision: Decision) -> Run {
         Run::new(self, Ok(Start::Decide(call.map(str::to_owned), decision)))
-    }
-
-    /// Adds a message to the running turn, whoever began it. The model sees it at its next step, and does not answer
-    /// without it. It is refused if no turn is running. If the turn stops short of that step, the message goes with a
-    /// resume or before the next prompt.
-    pub fn steer(&self, message: impl Into<Prompt>) -> BoxFuture<'static, Result<()>> {
-        let message = self.checked(message.into());
-        let was_own = message.as_ref().is_ok_and(|message| self.tell_own_run(Control::Steer(message.clone())));
-        let session = self.clone();
-        Box::pin(async move { if was_own { Ok(()) } else { session.steer_through_host(message?).await } })
-    }
-
-    async fn steer_through_host(&self, mut message: Prompt) -> Result<()> {
-        if message.parts().iter().any(|part| matches!(part, Part::TextFile { .. })) {
-            // It is stored on its way, and a file may hold the workspace's secrets.
-            let head = self.head().await?;
-            let executor = host::client_executor(self, &head, Arc::new(self.0.store.records(&head)))?;
-            message = executor.redacted(message).await;
-        }
-        if !self.0.store.host().control(self.id(), Control::Steer(message)).await? {
-            return Err(Error::refused(self.id(), Refusal::NoTurn));
-        }
-        Ok(())
-    }
-
-    /// Takes back the steering that the last turn stopped short of showing to the model, and gives it, so that a person
-    /// can change or drop it. It is refused while a turn runs.
-    pub async fn withdraw_steering(&self) -> Result<Vec<Prompt>> {
-        let mut messages = Vec::new();
-        if !self.head().await?.state.machine.unseen_steering().is_empty() {
-            let mut claim = Claim::take(self.0.store.host(), self.id(), Change::State).await?;
-            let records = claim.records();
-            let unseen = claim.head().state.machine.unseen_steering();
-            for &record in &unseen {
-                messages.push(records.prompt(record).await?);
-            }
-            let stepped = claim.state().step(now_millis(), Input::WithdrawSteering, None);
-            stepped.map_err(|why| Error::refused(self.id(), why))?;
-            claim.commit(&records, CommitOptions::default()).await?;
-            // No hook has seen them.
-            for record in unseen {
-                records.erase_prompt(record).await?;
-            }
-            claim.release().await;
-        }
-        messages.append(&mut lock(&self.0.unstored_steering));
-        Ok(messages)
     }
 
     /// Stops the turn that is running or waiting, whoever began it, and says whether there was one. That ends its

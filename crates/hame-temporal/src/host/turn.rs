@@ -116,7 +116,7 @@ impl Client<'_> {
                 id = order.unwrap_or(id);
                 let output_schema = output_schema.map(|schema| records.put(&schema));
                 let plan = Plan { trace_parent, output_schema, keeps_inbox: true, ..plan };
-                let prompt = self.executor()?.redacted(prompt).await;
+                let prompt = host::redacted_for_elsewhere(self.session, prompt).await?;
                 Input::Prompt { prompt: records.put_prompt(&prompt), plan }
             }
         };

@@ -96,3 +96,17 @@ async fn a_worker_keeps_to_the_clients_rules_and_refuses_a_session_whose_sandbox
     notice(&mut run, "its sandbox is unconfined").await;
     assert_eq!(rig.model.requests().len(), 2);
 }
+
+#[tokio::test]
+async fn a_file_of_secrets_is_redacted_by_a_client_that_knows_no_workspace() {
+    const TOKEN: &str = "tok-7c1e9a4b2f8d6035e1a7";
+    let rig = Rig::new([call("slow"), Reply::say("Done.")]).await;
+    let (_worker, session) = (rig.worker(), rig.session().await);
+    let mut run = session.run("go");
+    notice(&mut run, "slow has begun").await;
+    let file = hame_core::Part::from_file(".env", format!("API_KEY={TOKEN}\n").as_bytes()).unwrap();
+    rig.cluster.attach(session.id()).await.unwrap().steer([file]).await.unwrap();
+    rig.permits.add_permits(1);
+    ended(run).await;
+    assert!(rig.was_told("API_KEY=[redacted]") && !holds(&rig.path("store"), TOKEN));
+}

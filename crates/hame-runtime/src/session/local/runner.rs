@@ -121,8 +121,9 @@ impl Runner {
                     self.claim.state().finish(now_millis());
                 }
                 let prompt = self.executor.redacted(prompt).await;
-                // A hook may take something out of it, so the title then waits for `feed`.
-                if self.claim.head().header.title.is_empty() && self.agent.harness.hooks.is_empty() {
+                // A hook, or the search for the workspace's secrets, may take something out, so the title then waits for `feed`.
+                let is_final = self.agent.harness.hooks.is_empty() && self.executor.folder().is_none();
+                if self.claim.head().header.title.is_empty() && is_final {
                     self.claim.header().title = title_of(prompt.text());
                 }
                 self.order = order;
