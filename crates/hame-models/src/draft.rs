@@ -7,6 +7,7 @@ use hame_core::size;
 use serde_json::Value;
 
 use crate::echo::{self, Fields, Kind, Part};
+use crate::repeat::Repeat;
 use crate::think::{self, Split, Splitter};
 use crate::{Delta, ModelError, ModelErrorKind, json};
 
@@ -46,6 +47,8 @@ pub struct Draft<'a> {
     pub failure: Option<ModelError>,
     /// Set once text has come that may hold reasoning between tags.
     splitter: Option<Splitter>,
+    /// The latest event that only added to one string.
+    pub repeat: Repeat,
 }
 
 impl<'a> Draft<'a> {
@@ -62,6 +65,7 @@ impl<'a> Draft<'a> {
             closed: false,
             failure: None,
             splitter: None,
+            repeat: Repeat::default(),
         }
     }
 

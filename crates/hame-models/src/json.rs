@@ -65,6 +65,10 @@ impl<'a> Field<'a> {
         self.0.is_some()
     }
 
+    pub fn is_string(self) -> bool {
+        self.raw().starts_with('"')
+    }
+
     /// The contents of a string, or the JSON text of anything else.
     pub fn text(self) -> Cow<'a, str> {
         let raw = self.raw();

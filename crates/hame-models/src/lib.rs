@@ -21,6 +21,7 @@ mod media;
 mod model;
 mod ollama;
 mod provider;
+mod repeat;
 mod responses;
 mod schema;
 mod script_file;

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::draft::{Draft, Ending};
 use crate::echo::{Fields, Kind};
 use crate::json::{self, Field, First};
+use crate::repeat::Target;
 use crate::{ModelError, ModelErrorKind, failure};
 
 /// The field of a reasoning part that names the member in which the reasoning came, and goes back.
@@ -97,6 +98,17 @@ struct Counts<'a> {
 }
 
 pub fn chunk(event: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
+    if let Some((target, string)) = draft.repeat.recognise(event) {
+        match target {
+            Target::Text => read_content(string, draft),
+            Target::Reasoning(member) => read_reasoning(member, string, draft),
+            Target::Arguments(index) => {
+                let function = Some(Function { arguments: string, ..Function::default() });
+                read_call(index, &CallPiece { function, ..CallPiece::default() }, draft);
+            }
+        }
+        return Ok(());
+    }
     let chunk: Chunk<'_> = serde_json::from_str(event).map_err(failure::unreadable)?;
     if let Some(counts) = chunk.usage.parse() {
         read_usage(&counts, &mut draft.usage);
@@ -110,6 +122,10 @@ pub fn chunk(event: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
     }
     if let Some(change) = &choice.delta {
         read_change(change, draft);
+        let has_no_more = !chunk.usage.is_present() && !choice.finish_reason.is_present();
+        if let Some((target, string)) = only_string(change).filter(|_| has_no_more) {
+            draft.repeat.remember(event, string, target);
+        }
     } else if let Some(whole) = choice.message.parse() {
         read_change(&whole, draft);
     }
@@ -117,6 +133,31 @@ pub fn chunk(event: &str, draft: &mut Draft<'_>) -> Result<(), ModelError> {
         read_finish(&choice.finish_reason.text(), draft);
     }
     Ok(())
+}
+
+/// The one string that a change has, if it has nothing else.
+fn only_string<'a>(change: &Change<'a>) -> Option<(Target, Field<'a>)> {
+    let Change { content, tool_calls, reasoning, reasoning_content, reasoning_details, extra_content, refusal } =
+        change;
+    let (index, arguments) = match tool_calls.as_deref().unwrap_or_default() {
+        [] => (None, Field::default()),
+        [CallPiece { index, id, function: Some(Function { name, arguments }), extra_content }]
+            if arguments.is_string() && ![id, name, extra_content].iter().any(|field| field.is_present()) =>
+        {
+            (index.number(), *arguments)
+        }
+        _ => return None,
+    };
+    let strings = [
+        (Target::Text, *content),
+        (Target::Reasoning("reasoning"), *reasoning),
+        (Target::Reasoning("reasoning_content"), *reasoning_content),
+        (Target::Arguments(index), arguments),
+    ];
+    let mut present = strings.into_iter().filter(|(_, field)| field.is_present());
+    let only = present.next().filter(|(_, field)| field.is_string())?;
+    let has_others = [reasoning_details, extra_content, refusal].iter().any(|field| field.is_present());
+    (present.next().is_none() && !has_others).then_some(only)
 }
 
 /// A reason that voids the reply does not end the stream, since the usage may still come.
@@ -156,12 +197,8 @@ fn read_usage(counts: &Counts<'_>, usage: &mut Usage) {
 fn read_change(change: &Change<'_>, draft: &mut Draft<'_>) {
     // vLLM sends the same reasoning under both names.
     let named = [("reasoning_content", change.reasoning_content), ("reasoning", change.reasoning)];
-    if let Some((member, text)) = named.iter().find(|(_, text)| text.raw().len() > 2 && text.raw().starts_with('"')) {
-        draft.reasoning(&text.text());
-        let fields = &mut draft.latest(Kind::Reasoning).fields;
-        if fields.is_empty() {
-            fields.insert(REASONING_FIELD.into(), (*member).into());
-        }
+    if let Some((member, text)) = named.into_iter().find(|(_, text)| has_text(*text)) {
+        read_reasoning(member, text, draft);
     }
     for detail in change.reasoning_details.parse::<Vec<Fields>>().into_iter().flatten() {
         merge_detail(detail, &mut draft.latest(Kind::Item).fields);
@@ -173,12 +210,27 @@ fn read_change(change: &Change<'_>, draft: &mut Draft<'_>) {
     }
     read_content(change.content, draft);
     for piece in change.tool_calls.iter().flatten() {
-        read_call(piece, draft);
+        read_call(piece.index.number(), piece, draft);
     }
     if change.refusal.is_present() {
         draft.refusal.push_str(&change.refusal.text());
     }
     draft.count(change.reasoning_details.raw().len() + change.refusal.raw().len());
+}
+
+fn has_text(field: Field<'_>) -> bool {
+    field.is_string() && field.raw() != r#""""#
+}
+
+fn read_reasoning(member: &str, text: Field<'_>, draft: &mut Draft<'_>) {
+    if !has_text(text) {
+        return;
+    }
+    draft.reasoning(&text.text());
+    let fields = &mut draft.latest(Kind::Reasoning).fields;
+    if fields.is_empty() {
+        fields.insert(REASONING_FIELD.into(), member.into());
+    }
 }
 
 fn read_content(content: Field<'_>, draft: &mut Draft<'_>) {
@@ -228,9 +280,9 @@ fn merge_detail(detail: Fields, item: &mut Fields) {
     }
 }
 
-fn read_call(piece: &CallPiece<'_>, draft: &mut Draft<'_>) {
+fn read_call(index: Option<u64>, piece: &CallPiece<'_>, draft: &mut Draft<'_>) {
     let function = piece.function.unwrap_or_default();
-    let (index, name, arguments) = (piece.index.number(), function.name.text(), function.arguments.text());
+    let (name, arguments) = (function.name.text(), function.arguments.text());
     let id = piece.id.text();
     // Mistral's own type has this word as the id's default.
     let id = if id == "null" { "" } else { &id };
@@ -263,4 +315,51 @@ fn starts_another(open: &Call, id: &str, name: &str, arguments: &str) -> bool {
     let opens_object = arguments.trim_start().starts_with('{');
     let other_name = name != open.tool && (opens_object || !open.arguments.is_empty());
     other_id || other_name || (opens_object && json::is_object(&open.arguments))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::repeat::Repeat;
+
+    #[test]
+    fn a_reply_is_the_same_whether_or_not_repeated_envelopes_are_recognised() {
+        let changes = [
+            r#"{"content":$}"#,
+            r#"{"content":$,"reasoning":null}"#,
+            r#"{"reasoning":$}"#,
+            r#"{"reasoning_content":$,"content":"x"}"#,
+            r#"{"content":$,"refusal":""}"#,
+            r#"{"content":$},"finish_reason":"length","x":{}"#,
+            r#"{"tool_calls":[{"index":0,"function":{"arguments":$}}]}"#,
+            r#"{"tool_calls":[{"function":{"arguments":$}}]}"#,
+            r#"{"tool_calls":[{"index":1,"id":"b","function":{"name":"f","arguments":$}}]}"#,
+        ];
+        let fillings = [r#""a""#, r#""""#, r#""é\n\"""#, r#""<think>""#, "null", "7", r#""a","refusal":"no""#, r#""a"#];
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut recognised = 0;
+        for _ in 0..3000 {
+            let kinds = [random.choice(changes).unwrap(), random.choice(changes).unwrap()];
+            let mut events = Vec::new();
+            for _ in 0..8 {
+                let change = random.choice(kinds).unwrap().replace('$', random.choice(fillings).unwrap());
+                events.push(format!(r#"{{"id":"r","choices":[{{"delta":{change}}}]}}"#));
+            }
+            let mut read = |forgets: bool| {
+                let mut stream = |_: crate::Delta<'_>| {};
+                let mut draft = Draft::new(&mut stream);
+                let mut outcomes = Vec::new();
+                for event in &events {
+                    if forgets {
+                        draft.repeat = Repeat::default();
+                    }
+                    recognised += usize::from(draft.repeat.recognise(event).is_some());
+                    outcomes.push(chunk(event, &mut draft).is_ok());
+                }
+                (outcomes, draft.ending, draft.size(), draft.finish("m", None).map_err(|error| error.message))
+            };
+            assert_eq!(read(false), read(true), "{events:#?}");
+        }
+        assert!(recognised > 1000, "{recognised}");
+    }
 }
