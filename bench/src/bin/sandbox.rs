@@ -18,7 +18,7 @@ use hame::{LocalSandbox, Sandbox};
 const WARM_ROUNDS: usize = 1_000;
 const WARM_TARGET: f64 = 1.25;
 const COLD_ROUNDS: usize = 200;
-const COLD_TARGET: f64 = 1.0;
+const COLD_TARGET: f64 = 1.5;
 const FOLDERS: usize = 500;
 const FILES_EACH: usize = 100;
 

@@ -113,10 +113,19 @@ pub struct JournalEntry {
 
 /// An entry as a record, linked to the one before.
 #[derive(Serialize, Deserialize)]
-pub struct StoredEntry<E = JournalEntry> {
+pub struct StoredEntry {
     pub previous: Option<Ref>,
     #[serde(flatten)]
-    pub entry: E,
+    pub entry: JournalEntry,
+}
+
+/// A record that a journal has yet to store.
+#[derive(Serialize)]
+#[serde(untagged)]
+#[allow(clippy::large_enum_variant, reason = "nearly all are entries")]
+pub enum JournalRecord {
+    Entry(StoredEntry),
+    BeforeTurn(Box<State>),
 }
 
 /// Stored events, by reference.
@@ -171,12 +180,11 @@ impl State {
             prompts.drain(..prompts.len().saturating_sub(PROMPTS_REMEMBERED));
         }
         let stop_before = self.machine.stop().cloned();
-        let mut effects = Vec::new();
+        let mut effects = self.machine.step(now, input.clone())?;
         let mut told = Vec::new();
-        for effect in self.machine.step(now, input.clone())? {
-            match effect {
-                Effect::Tell(note) => told.push(Told::Note(note)),
-                other => effects.push(other),
+        for effect in effects.extract_if(.., |effect| matches!(effect, Effect::Tell(_))) {
+            if let Effect::Tell(note) = effect {
+                told.push(Told::Note(note));
             }
         }
         let has_moved = self.machine.is_running() || !told.is_empty() || self.machine.stop() != stop_before.as_ref();
@@ -242,12 +250,12 @@ impl Journal {
     }
 
     /// Hands what is unwritten to `put`, which stores a record and gives its name.
-    pub fn write(&self, mut put: impl FnMut(Vec<u8>) -> Ref) -> Written {
+    pub fn write(&self, mut put: impl FnMut(JournalRecord) -> Ref) -> Written {
         let mut latest = self.latest;
         for entry in &self.unwritten {
-            latest = Some(put(encode(&StoredEntry { previous: latest, entry })));
+            latest = Some(put(JournalRecord::Entry(StoredEntry { previous: latest, entry: entry.clone() })));
         }
-        let before_turn = self.unwritten_before_turn.as_ref().map(|state| put(encode(state)));
+        let before_turn = self.unwritten_before_turn.clone().map(|state| put(JournalRecord::BeforeTurn(state)));
         Written { length: self.length, latest, before_turn: before_turn.or(self.before_turn) }
     }
 
@@ -262,8 +270,4 @@ impl Journal {
         self.before_turn = written.before_turn;
         self.unwritten_before_turn.take_if(|state| state.journal.length < written.length);
     }
-}
-
-fn encode(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("a session's state has only string keys")
 }

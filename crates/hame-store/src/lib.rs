@@ -30,7 +30,7 @@ pub use head::{Filter, Head, Header, Summary};
 pub use memory::Memory;
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
-pub use record::{Record, RecordReader};
+pub use record::{Body, Record, RecordReader, ToJson};
 #[cfg(feature = "sqlite")]
 pub use sqlite::Sqlite;
 
@@ -90,7 +90,7 @@ pub struct Commit<'a> {
     /// The new head, with the version of the one that it replaces.
     pub head: &'a Head,
     /// In order, from the stored head's `next` up to this one's.
-    pub records: Vec<(Ref, Record)>,
+    pub records: Vec<(Ref, Body)>,
     /// Whether anything of its [`Summary`] has changed. If not, the state alone needs writing.
     pub summary_changed: bool,
     /// The command that it carries out.

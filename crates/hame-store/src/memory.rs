@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use hame_core::Ref;
 use hame_core::state::State;
 
-use crate::{Claims, Command, Commit, Error, Filter, Head, Header, Record, RecordReader, Result, Store, Summary};
+use crate::{Body, Claims, Command, Commit, Error, Filter, Head, Header, Record, RecordReader, Result, Store, Summary};
 use crate::{lock, now_millis};
 
 /// Sessions that last as long as this value.
@@ -34,7 +34,7 @@ struct Session {
 
 #[derive(Default)]
 struct Records {
-    all: Vec<Record>,
+    all: Vec<Body>,
     /// How many of them each fork shares, by its key.
     lent: HashMap<u64, u64>,
 }
@@ -65,15 +65,15 @@ impl Inner {
 #[async_trait]
 impl RecordReader for Memory {
     async fn read(&self, name: Ref) -> Result<Record> {
-        let inner = lock(&self.0);
-        let found = inner.records.get(&name.writer).and_then(|records| records.all.get(name.number as usize));
-        found.cloned().ok_or_else(|| Error::damaged_record(name, "it is missing"))
+        let found = lock(&self.0).records.get(&name.writer).and_then(|it| it.all.get(name.number as usize).cloned());
+        let body = found.ok_or_else(|| Error::damaged_record(name, "it is missing"))?;
+        Ok(Record::new(body.into_bytes()))
     }
 
     async fn overwrite(&self, name: Ref, record: Record) -> Result<()> {
         let mut inner = lock(&self.0);
         if let Some(old) = inner.records.get_mut(&name.writer).and_then(|it| it.all.get_mut(name.number as usize)) {
-            *old = record;
+            *old = Body::Bytes(record.body);
         }
         Ok(())
     }

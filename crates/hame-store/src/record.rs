@@ -4,20 +4,59 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use hame_core::Ref;
+use serde::Serialize;
 
 use crate::{Error, Result};
 
+/// A record on its way into a store.
+#[derive(Clone)]
+pub enum Body {
+    Bytes(Arc<[u8]>),
+    /// What will be JSON once its bytes are needed. In memory they seldom are, since a turn keeps what it has made.
+    Value(Arc<dyn ToJson>),
+}
+
+/// A value that can be stored.
+pub trait ToJson: Send + Sync {
+    fn to_json(&self) -> Vec<u8>;
+}
+
+impl<T: Serialize + Send + Sync> ToJson for T {
+    fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("records have only string keys")
+    }
+}
+
+impl Body {
+    pub fn into_bytes(self) -> Arc<[u8]> {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Value(value) => value.to_json().into(),
+        }
+    }
+}
+
+#[cfg(any(feature = "objects", feature = "postgres", feature = "sqlite"))]
+pub(crate) fn encoded(bodies: Vec<(Ref, Body)>) -> Vec<(Ref, Record)> {
+    bodies.into_iter().map(|(name, body)| (name, Record::new(body.into_bytes()))).collect()
+}
+
 /// Bytes with their checksum. A store keeps both, and checks neither.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Record {
     pub(crate) body: Arc<[u8]>,
-    /// Version 1 of the durable store kept none.
+    /// What was read back with the bytes. Version 1 of the durable store kept none, and memory needs none.
     pub(crate) sum: Option<u32>,
 }
 
 impl Record {
     pub fn new(body: Arc<[u8]>) -> Self {
-        Self { sum: Some(checksum(&body)), body }
+        Self { body, sum: None }
+    }
+
+    /// The checksum to write. One that was read is written again as it was, so that damage stays visible.
+    pub fn checksum(&self) -> u32 {
+        self.sum.unwrap_or_else(|| checksum(&self.body))
     }
 
     /// Its bytes, unless they are not what was written.

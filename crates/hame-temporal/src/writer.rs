@@ -6,7 +6,7 @@ use hame_core::state::State;
 use hame_runtime::Result;
 use hame_runtime::host::Records;
 use hame_store::objects::{Objects, PACK};
-use hame_store::{Commit, Error, Head, Record, Store, now_millis};
+use hame_store::{Commit, Error, Head, Store, now_millis};
 
 /// A session's records, with a name of its own for the new ones. Which of them make up the session is known to its
 /// workflow alone, so a late write changes nothing.
@@ -40,8 +40,7 @@ impl Writer {
         let _alone = self.saving.lock().await;
         let unsaved = self.records.unsaved_batch(PACK);
         let Some(&(last, _)) = unsaved.last() else { return Ok(()) };
-        let records: Vec<_> = unsaved.into_iter().map(|(name, body)| (name, Record::new(body))).collect();
-        self.objects.append(self.key, &records).await?;
+        self.objects.append(self.key, unsaved).await?;
         self.records.saved(last.number + 1);
         Ok(())
     }

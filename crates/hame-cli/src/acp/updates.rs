@@ -49,7 +49,7 @@ impl Updates {
                 self.say(text.get(sent..).unwrap_or_default());
             }
             Event::Retracted { reason, replacement, subagent: None, .. } => {
-                self.note(&format!("that reply is void: {reason}"));
+                self.note(&format!("that reply is withdrawn ({reason})"));
                 self.say(replacement.as_deref().unwrap_or_default());
             }
             Event::Retry { message, subagent, .. } => {

@@ -146,7 +146,11 @@ impl Progress {
             }
             Event::Retracted { reason, .. } => {
                 self.held.clear();
-                self.say(YELLOW, "", &format!("that reply is void: {}", reason.lines().next().unwrap_or_default()));
+                self.say(
+                    YELLOW,
+                    "",
+                    &format!("that reply is withdrawn ({})", reason.lines().next().unwrap_or_default()),
+                );
             }
             Event::Retry { message, seconds, .. } => {
                 self.end_reply();

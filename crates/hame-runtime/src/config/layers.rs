@@ -86,6 +86,9 @@ impl Layers {
 
     /// The keys of both files together.
     pub fn spec(&self) -> Result<Spec> {
+        if self.own.is_none() && self.project.is_none() {
+            return Ok(Spec::default());
+        }
         let mut keys = Value::from(Map::new());
         for layer in self.own.iter().chain(&self.project) {
             lay_over(&mut keys, &layer.keys, &[]);

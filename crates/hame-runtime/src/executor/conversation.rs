@@ -135,7 +135,8 @@ impl Conversation {
 
     /// Writes the link that holds the transcript's tail, and gives the new head.
     pub fn link(&mut self, records: &Records) -> Ref {
-        *self.linked.insert(records.put(&Link { parent: self.at.head, pieces: self.at.tail.clone(), floor: None }))
+        let link = Link { parent: self.at.head, pieces: self.at.tail.clone(), floor: None };
+        *self.linked.insert(records.put_value(Arc::new(link)))
     }
 
     pub fn tokens(&self) -> u64 {

@@ -160,7 +160,9 @@ impl Executor {
         }
         match work {
             Work::Open { prompt, briefing } => Box::pin(self.open(&context(&None), prompt, briefing)).await,
-            Work::Ask { thread, delay_millis } => self.ask(&context(&thread.agent), &thread, delay_millis).await,
+            Work::Ask { thread, delay_millis } => {
+                Box::pin(self.ask(&context(&thread.agent), &thread, delay_millis)).await
+            }
             Work::Compact { thread, task, budget, delay_millis } => {
                 Box::pin(self.compact(&context(&thread.agent), &thread, task, budget, delay_millis)).await
             }

@@ -116,10 +116,10 @@ fn failure_of(reason: &Entry) -> Failure {
 
 fn describe(limit: Limit) -> String {
     let (reached, key) = match limit {
-        Limit::Steps(steps) => (format!("{steps} steps"), "steps"),
-        Limit::Tokens(tokens) => (format!("{tokens} tokens"), "tokens"),
+        Limit::Steps(steps) => (hame_core::count(steps, "step"), "steps"),
+        Limit::Tokens(tokens) => (hame_core::count(tokens, "token"), "tokens"),
         Limit::NanoUsd(nano) => (format!("${}", nano as f64 / 1e9), "cost_usd"),
-        Limit::Millis(millis) => (format!("{} seconds", millis as f64 / 1e3), "seconds"),
+        Limit::Millis(millis) => (hame_core::count(millis as f64 / 1e3, "second"), "seconds"),
         Limit::Circles(times) => {
             let remedy = "send a new prompt that helps it, or resume to let it try again";
             return format!("the model made the same call and got the same result {times} times in a row; {remedy}");

@@ -9,8 +9,8 @@ use hame_core::machine::{CallRef, Closure, Piece, Text};
 use hame_core::message::{Call, CallStatus, Message, ToolResult};
 use hame_core::state::{Journal, Written};
 use hame_core::{Part, Prompt, Ref};
-use hame_store::RecordReader;
 pub(crate) use hame_store::now_millis;
+use hame_store::{Body, RecordReader};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -31,7 +31,7 @@ pub struct Records {
 
 struct Inner {
     next: Ref,
-    unsaved: Vec<(Ref, Arc<[u8]>)>,
+    unsaved: Vec<(Ref, Body)>,
     entries: HashMap<Ref, Arc<Entry>>,
 }
 
@@ -58,7 +58,7 @@ impl Records {
 
     /// The records that are not stored yet. They stay readable here until [`saved`](Self::saved). The next record is
     /// numbered with a multiple of `round`, so that a number can tell which batch it is in.
-    pub fn unsaved_batch(&self, round: u64) -> Vec<(Ref, Arc<[u8]>)> {
+    pub fn unsaved_batch(&self, round: u64) -> Vec<(Ref, Body)> {
         let mut inner = lock(&self.inner);
         inner.next.number = inner.next.number.next_multiple_of(round);
         inner.unsaved.clone()
@@ -91,24 +91,34 @@ impl Records {
 
     /// Stores what is unwritten of a journal.
     pub fn put_journal(&self, journal: &Journal) -> Written {
-        journal.write(|bytes| self.put_bytes(bytes.into()))
+        journal.write(|record| self.put_value(Arc::new(record)))
     }
 
     pub fn put(&self, value: &impl Serialize) -> Ref {
         self.put_bytes(serde_json::to_vec(value).expect("records have only string keys").into())
     }
 
+    /// The same as [`put`](Self::put), but the value is encoded only if its store needs that.
+    pub(crate) fn put_value(&self, value: Arc<dyn hame_store::ToJson>) -> Ref {
+        self.put_body(Body::Value(value))
+    }
+
     pub(crate) fn put_bytes(&self, bytes: Arc<[u8]>) -> Ref {
+        self.put_body(Body::Bytes(bytes))
+    }
+
+    fn put_body(&self, body: Body) -> Ref {
         let mut inner = lock(&self.inner);
         let record = inner.next;
         inner.next.number += 1;
-        inner.unsaved.push((record, bytes));
+        inner.unsaved.push((record, body));
         record
     }
 
     pub(crate) fn put_entry(&self, entry: Entry) -> Text {
-        let text = Text { record: self.put(&entry), tokens: entry.tokens() };
-        self.remember(text.record, Arc::new(entry));
+        let entry = Arc::new(entry);
+        let text = Text { record: self.put_value(Arc::clone(&entry) as _), tokens: entry.tokens() };
+        self.remember(text.record, entry);
         text
     }
 
@@ -131,9 +141,9 @@ impl Records {
     }
 
     pub(crate) async fn bytes(&self, record: Ref) -> Result<Arc<[u8]>> {
-        let unsaved = lock(&self.inner).unsaved.iter().find(|(each, _)| *each == record).map(|(_, b)| Arc::clone(b));
+        let unsaved = lock(&self.inner).unsaved.iter().find(|(each, _)| *each == record).cloned();
         match unsaved {
-            Some(bytes) => Ok(bytes),
+            Some((_, body)) => Ok(body.into_bytes()),
             None => Ok(self.reader.read(record).await?.verified(record)?),
         }
     }

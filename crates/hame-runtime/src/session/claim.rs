@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hame_core::Status;
 use hame_core::state::State;
-use hame_store::{Commit, Head, Header, Record, now_millis};
+use hame_store::{Commit, Head, Header, now_millis};
 
 use super::host::{Change, Host};
 use crate::Result;
@@ -66,9 +66,8 @@ impl Claim {
         if summary_changed {
             head.updated = now_millis();
         }
-        let new = unsaved.into_iter().map(|(name, body)| (name, Record::new(body))).collect();
         let CommitOptions { flush, taken } = options;
-        store.commit(Commit { head, records: new, summary_changed, taken, flush }).await?;
+        store.commit(Commit { head, records: unsaved, summary_changed, taken, flush }).await?;
 
         records.saved(head.next.number);
         head.version += 1;

@@ -5,9 +5,12 @@ use std::fmt::Display;
 
 use hame_core::rules::{check_rule, name_glob, rule_lists};
 use hame_sandbox::{Grants, SandboxKind, SandboxSpec, check_network_entry, check_secret_host, check_variable};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{
-    AgentSpec, CommandHook, CommandTool, HookEvent, KeyPath, McpSpec, Mistake, ModelSpec, Spec, schema, shape,
+    AgentSpec, CommandHook, CommandTool, HarnessSpec, HookEvent, KeyPath, McpSpec, Mistake, ModelSpec, Spec, schema,
+    shape,
 };
 use crate::schema::Schema;
 
@@ -35,14 +38,7 @@ pub(crate) struct OwnTool<'a> {
 
 /// Finds the first mistake.
 pub(crate) fn check(spec: &Spec, code: &FromCode<'_>) -> Checked {
-    let schema = schema::<Spec>();
-    let mut value = serde_json::to_value(spec).map_err(|error| KeyPath::default().mistake(error))?;
-    // Layering sets this, and nobody writes it.
-    if let Some(permissions) = value["permissions"].as_object_mut() {
-        permissions.shift_remove("also_guards_irreversible");
-    }
-    shape::drop_unset(&mut value, &schema);
-    shape::check(&value, &schema)?;
+    check_ranges(spec)?;
     check_agent(&spec.agent)?;
     check_models(spec)?;
 
@@ -69,6 +65,40 @@ pub(crate) fn check(spec: &Spec, code: &FromCode<'_>) -> Checked {
         checker.server(&KeyPath::of(&["mcp", name]), server)?;
     }
     check_server_names_and_connectors(spec, code)
+}
+
+/// Checks each part against its own schema, where there is any doubt. Making them all would take longer than a short turn.
+fn check_ranges(spec: &Spec) -> Checked {
+    let AgentSpec { name, model, limits, fallback, instructions: _, briefing: _, agents_md: _, output_schema: _ } =
+        &spec.agent;
+    let HarnessSpec { connectors, skills, sandbox, permissions: _, tools, mcp, hooks, subagents } = &spec.harness;
+    if name.trim().is_empty() {
+        return Err(KeyPath::of(&["name"]).mistake(shape::EMPTY));
+    }
+    check_part(&[], model)?;
+    check_part(&["limits"], limits)?;
+    check_part(&["fallback"], fallback)?;
+    check_part(&["connectors"], connectors)?;
+    check_part(&["skills"], skills)?;
+    if let Some(sandbox) = sandbox {
+        check_part(&["sandbox"], sandbox)?;
+    }
+    check_part(&["tools"], tools)?;
+    check_part(&["mcp"], mcp)?;
+    check_part(&["hooks"], hooks)?;
+    check_part(&["subagents"], subagents)
+}
+
+fn check_part<T: Default + Serialize + JsonSchema + 'static>(keys: &[&str], part: &T) -> Checked {
+    let at = KeyPath::of(keys);
+    let json = |part: &T| serde_json::to_value(part).map_err(|error| at.mistake(error));
+    let mut value = json(part)?;
+    if shape::is_surely_in_range(&value, &json(&T::default())?) {
+        return Ok(());
+    }
+    let schema = schema::<T>();
+    shape::drop_unset(&mut value, &schema);
+    shape::check_at(&at, &value, &schema)
 }
 
 fn check_agent(agent: &AgentSpec) -> Checked {

@@ -2,6 +2,8 @@
 //!
 //! Serde alone would speak of Rust types, would not say where a stray key belongs, and would take a list for a table.
 
+use std::ops::RangeInclusive;
+
 use hame_core::{did_you_mean, nearest};
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -11,6 +13,10 @@ use serde_json::{Map, Value};
 use super::mistake::shown;
 use super::{KeyPath, Mistake};
 
+/// Numbers that every key takes.
+const WITHIN_ALL_BOUNDS: RangeInclusive<f64> = 1.0..=65_535.0;
+
+pub(super) const EMPTY: &str = "it cannot be empty";
 pub(crate) const NOT_FINITE: &str = "expected a finite number";
 
 /// The schema of `T` as TOML can spell it: with no references and no nulls.
@@ -67,9 +73,26 @@ pub(super) fn drop_unset(value: &mut Value, schema: &Value) {
     }
 }
 
+/// Whether all that differs from `default` is within the bounds of any key, so that no schema need be asked.
+pub(super) fn is_surely_in_range(value: &Value, default: &Value) -> bool {
+    match value {
+        _ if value == default => true,
+        Value::Object(table) => table.iter().all(|(key, value)| is_surely_in_range(value, &default[key])),
+        Value::Array(items) => !items.is_empty() && items.iter().all(|item| is_surely_in_range(item, &Value::Null)),
+        Value::String(text) => !text.trim().is_empty(),
+        Value::Number(number) => number.as_f64().is_some_and(|number| WITHIN_ALL_BOUNDS.contains(&number)),
+        Value::Bool(_) | Value::Null => true,
+    }
+}
+
 /// Finds the first thing that does not fit.
 pub(crate) fn check(value: &Value, schema: &Value) -> Result<(), Mistake> {
-    Checker { root: schema }.value(&KeyPath::default(), value, schema)
+    check_at(&KeyPath::default(), value, schema)
+}
+
+/// The same, for a part of the definition that stands under the keys `at`.
+pub(super) fn check_at(at: &KeyPath, value: &Value, schema: &Value) -> Result<(), Mistake> {
+    Checker { root: schema }.value(at, value, schema)
 }
 
 struct Checker<'a> {
@@ -208,7 +231,7 @@ fn text_fault(text: &str, schema: &Value) -> Option<String> {
         let hint = did_you_mean(text, strings(&schema["enum"]));
         return Some(format!("expected {}, found \"{}\"{hint}", expected(schema), shown(text)));
     }
-    (text.trim().is_empty() && schema.get("minLength").is_some()).then(|| "it cannot be empty".into())
+    (text.trim().is_empty() && schema.get("minLength").is_some()).then(|| EMPTY.into())
 }
 
 fn range_fault(number: f64, schema: &Value) -> Option<String> {
@@ -218,5 +241,30 @@ fn range_fault(number: f64, schema: &Value) -> Option<String> {
         (_, Some(floor), _) if number <= floor => Some(format!("it must be above {floor}")),
         (_, _, Some(most)) if number > most => Some(format!("it must be at most {most}")),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_takes_what_is_sure(schema: &Value) {
+        for number in [WITHIN_ALL_BOUNDS.start(), WITHIN_ALL_BOUNDS.end()] {
+            assert_eq!(range_fault(*number, schema), None, "{schema}");
+        }
+        for bound in ["minLength", "minItems"] {
+            assert!(schema[bound].as_u64().is_none_or(|least| least == 1), "{schema}");
+        }
+        let inner: Vec<&Value> = match schema {
+            Value::Object(table) => table.values().collect(),
+            Value::Array(items) => items.iter().collect(),
+            _ => Vec::new(),
+        };
+        inner.into_iter().for_each(assert_takes_what_is_sure);
+    }
+
+    #[test]
+    fn no_key_has_a_bound_that_the_quick_check_would_miss() {
+        assert_takes_what_is_sure(&schema_of::<crate::spec::Spec>());
     }
 }

@@ -135,7 +135,7 @@ impl Finished {
         let ending = match self.code {
             Some(0) => None,
             Some(code) => Some(format!("exit code {code}")),
-            None => Some(format!("timed out after {} seconds", self.time.as_secs_f64())),
+            None => Some(format!("timed out after {}", hame_core::count(self.time.as_secs_f64(), "second"))),
         };
         let mut report = render(&self.output).into_owned();
         for line in self.facts.into_iter().chain(ending) {

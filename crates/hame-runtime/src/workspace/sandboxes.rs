@@ -120,7 +120,9 @@ async fn set_up(context: &Context, workspace: &dyn Workspace) -> Result<()> {
         Ok(Ok(ending)) if ending.code == 0 => return Ok(()),
         Ok(Ok(ending)) => [format!("failed with exit code {}", ending.code)].into_iter().chain(ending.facts).collect(),
         Ok(Err(error)) => vec![format!("could not run: {error}")],
-        Err(_) => vec![format!("timed out after {} seconds; raise setup_seconds", time.as_secs_f64())],
+        Err(_) => {
+            vec![format!("timed out after {}; raise setup_seconds", hame_core::count(time.as_secs_f64(), "second"))]
+        }
     };
     let output = context.redact(&render(&output.take_text()));
     Err(Error::failed(format!("setup {}\n{}", fault.join("\n"), text::clip(output.trim_end(), SETUP_OUTPUT_SHOWN))))

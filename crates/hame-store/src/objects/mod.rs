@@ -30,7 +30,7 @@ pub use bucket::Bucket;
 pub use object_store::path::Path;
 pub use packs::PACK;
 
-use crate::{Commit, Error, Filter, Head, Header, Record, RecordReader, Result, Store, Summary, now_millis, unique};
+use crate::{Body, Commit, Error, Filter, Head, Header, RecordReader, Result, Store, Summary, now_millis, unique};
 
 /// How many requests are made side by side.
 pub const AT_ONCE: usize = 32;
@@ -87,11 +87,11 @@ impl Objects {
 
     /// Stores records ahead of the head that will name them. The first must be numbered with a multiple of [`PACK`].
     /// After a failure it can be called again with the same records.
-    pub async fn append(&self, key: u64, records: &[(Ref, Record)]) -> Result<()> {
+    pub async fn append(&self, key: u64, records: Vec<(Ref, Body)>) -> Result<()> {
         if let Some((Ref { writer, number: 0 }, _)) = records.first() {
             uses::add(&self.bucket, key, *writer).await?;
         }
-        packs::write(&self.bucket, records).await
+        packs::write(&self.bucket, &crate::record::encoded(records)).await
     }
 
     /// Finds the records of a session that version 1 began, so that they can be shared with a fork, or erased.
@@ -201,7 +201,7 @@ impl Store for Objects {
         if (old.key, old.version) != (new.key, new.version) {
             return Err(conflict());
         }
-        self.append(new.key, &commit.records).await?;
+        self.append(new.key, commit.records).await?;
         let swapped = self.bucket.put_if(&path, stored(new, new.version + 1), PutMode::Update(version)).await?;
         if swapped { Ok(()) } else { Err(conflict()) }
     }

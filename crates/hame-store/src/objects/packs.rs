@@ -37,7 +37,7 @@ pub(super) async fn write(bucket: &Bucket, records: &[(Ref, Record)]) -> Result<
         bytes.extend(WITH_CHECKSUMS);
         for (_, record) in pack {
             bytes.extend((record.body.len() as u32).to_le_bytes());
-            bytes.extend(record.sum.unwrap_or_default().to_le_bytes());
+            bytes.extend(record.checksum().to_le_bytes());
             bytes.extend_from_slice(&record.body);
         }
         let (first, _) = pack[0];
@@ -121,9 +121,7 @@ impl RecordReader for Reader {
         let key = (name.writer, name.number / PACK);
         let mut records = Vec::new();
         for (number, old) in (key.1 * PACK..).zip(&*self.fetch(key).await?) {
-            // Made afresh only where version 1 kept no checksum, so that damage stays visible.
-            let old = if old.sum.is_some() { old.clone() } else { Record::new(Arc::clone(&old.body)) };
-            records.push((Ref { number, ..name }, if number == name.number { record.clone() } else { old }));
+            records.push((Ref { number, ..name }, if number == name.number { record.clone() } else { old.clone() }));
         }
         write(&self.bucket, &records).await?;
         lock(&self.cache).packs.remove(&key);

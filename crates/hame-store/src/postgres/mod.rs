@@ -72,8 +72,8 @@ impl Postgres {
         let unreadable = |error| Error::damaged_session(&id, place, error);
         let key = self.number(row, "key")?;
         Ok(Head {
-            header: serde_json::from_str(self.column(row, "header")?).map_err(unreadable)?,
-            state: serde_json::from_str(self.column(row, "state")?).map_err(unreadable)?,
+            header: serde_json::from_slice(self.column::<&str>(row, "header")?.as_bytes()).map_err(unreadable)?,
+            state: serde_json::from_slice(self.column::<&str>(row, "state")?.as_bytes()).map_err(unreadable)?,
             version: self.number(row, "version")?,
             next: Ref { writer: key, number: self.number(row, "next")? },
             updated: self.number(row, "updated")?,
@@ -92,7 +92,8 @@ impl Postgres {
             status: status_if(status, self.column(row, "is_claimed")?),
             turns: self.number(row, "turns")?,
             updated: self.number(row, "updated")?,
-            header: serde_json::from_str(self.column(row, "header")?).unwrap_or_else(|_| Header::damaged(owner)),
+            header: serde_json::from_slice(self.column::<&str>(row, "header")?.as_bytes())
+                .unwrap_or_else(|_| Header::damaged(owner)),
         })
     }
 
@@ -157,8 +158,9 @@ impl Store for Postgres {
 
     async fn commit(&self, commit: Commit<'_>) -> Result<()> {
         let Commit { head, records, summary_changed, taken, flush } = commit;
+        let records = crate::record::encoded(records);
         let numbers: Vec<i64> = records.iter().map(|(name, _)| name.number as i64).collect();
-        let sums: Vec<Option<i32>> = records.iter().map(|(_, record)| record.sum.map(|sum| sum as i32)).collect();
+        let sums: Vec<i32> = records.iter().map(|(_, record)| record.checksum() as i32).collect();
         let bodies: Vec<&[u8]> = records.iter().map(|(_, record)| &*record.body).collect();
         let parameters: &Parameters<'_> = &[
             (&(head.key as i64), Type::INT8),

@@ -83,7 +83,7 @@ impl RecordReader for Reader {
         let parameters: &Parameters<'_> = &[
             (&(name.writer as i64), Type::INT8),
             (&(name.number as i64), Type::INT8),
-            (&record.sum.map(|sum| sum as i32), Type::INT4),
+            (&(record.checksum() as i32), Type::INT4),
             (&&*record.body, Type::BYTEA),
         ];
         let update = "UPDATE hame_records SET sum = $3, body = $4 WHERE writer = $1 AND number = $2";

@@ -79,7 +79,7 @@ impl RecordReader for Sqlite {
 
     async fn overwrite(&self, name: Ref, record: Record) -> Result<()> {
         let updating = self.write(Durability::Erase, move |connection| {
-            let values = params![record.sum.map(|sum| sum as i32), &*record.body, record_id(name)];
+            let values = params![record.checksum() as i32, &*record.body, record_id(name)];
             connection.execute("UPDATE records SET sum = ?, body = ? WHERE id = ?", values)
         });
         updating.await.map(drop)
@@ -131,6 +131,7 @@ impl Store for Sqlite {
 
     async fn commit(&self, commit: Commit<'_>) -> Result<()> {
         let Commit { head, records, summary_changed, taken, flush } = commit;
+        let records = crate::record::encoded(records);
         let (key, version, next) = (head.key as i64, head.version as i64, head.next.number as i64);
         let state = json(&head.state);
         let machine = &head.state.machine;
@@ -152,7 +153,7 @@ impl Store for Sqlite {
             }
             let mut insert = connection.prepare_cached("INSERT INTO records VALUES (?, ?, ?)")?;
             for (name, record) in records {
-                insert.execute(params![record_id(name), record.sum.map(|sum| sum as i32), &*record.body])?;
+                insert.execute(params![record_id(name), record.checksum() as i32, &*record.body])?;
             }
             if let Some(number) = taken {
                 connection.execute("DELETE FROM commands WHERE number = ?", [number as i64])?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hame_core::machine::{Input, Plan};
 use hame_core::state::State;
 use hame_core::{Ref, Status};
-use hame_store::{Claims, Commit, Error, Filter, Head, Header, Record, Result, Store};
+use hame_store::{Body, Claims, Commit, Error, Filter, Head, Header, Record, Result, Store};
 
 pub async fn create(store: &dyn Store, id: &str, owner: Option<&str>) -> Head {
     let header = Header { owner: owner.map(Into::into), ..Header::default() };
@@ -20,7 +20,7 @@ pub async fn append(store: &dyn Store, head: &mut Head, text: &str) -> Result<Re
 async fn commit(store: &dyn Store, head: &mut Head, text: &str, taken: Option<u64>) -> Result<Ref> {
     let name = head.next;
     head.next.number += store.alignment();
-    let records = vec![(name, Record::new(text.as_bytes().into()))];
+    let records = vec![(name, Body::Bytes(text.as_bytes().into()))];
     store.commit(Commit { head, records, summary_changed: true, taken, flush: false }).await?;
     head.version += 1;
     Ok(name)
@@ -74,7 +74,7 @@ pub async fn an_overwritten_record_has_only_its_new_bytes(store: Arc<impl Store>
     reader.read(name).await.unwrap();
     let new = Record::new("new".as_bytes().into());
     reader.overwrite(name, new.clone()).await.unwrap();
-    assert_eq!(reader.read(name).await, Ok(new));
+    assert_eq!(reader.read(name).await.unwrap().checksum(), new.checksum());
     assert_eq!(read(store, name).await.unwrap(), "new");
 }
 

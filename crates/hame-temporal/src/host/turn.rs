@@ -17,6 +17,7 @@ use super::view::View;
 use super::watch::{QUIET, Watch};
 use crate::Cluster;
 use crate::files::Files;
+use crate::workflow::payload::Json;
 use crate::workflow::schedule::{self, Schedule};
 use crate::workflow::wire::Order;
 use crate::workflow::{self, SessionWorkflow};
@@ -178,7 +179,7 @@ impl Client<'_> {
         let state = schedule.state.clone();
         let options = WorkflowStartOptions::new(header.agent.as_deref().unwrap_or_default(), workflow::id_of(id));
         let options = options.task_timeout(workflow::TASK_TIME).build();
-        match self.cluster.client.start_workflow(SessionWorkflow::run, schedule, options).await {
+        match self.cluster.client.start_workflow(SessionWorkflow::run, Json(schedule), options).await {
             Ok(started) => {
                 self.view.begin_run(started.info().run_id.clone().unwrap_or_default());
                 // Only so that it is listed as running before a worker has it.
@@ -210,7 +211,7 @@ impl Client<'_> {
 /// Sends an order as an update, and says whether there was a workflow to take it. The inner error may pass.
 pub(super) async fn send(cluster: &Cluster, session: &str, order: &Order) -> Result<Result<bool, tonic::Status>> {
     let options = WorkflowExecuteUpdateOptions::builder().update_id(format!("{:x}", order.id)).build();
-    match cluster.workflow(session).execute_update(SessionWorkflow::order, order.clone(), options).await {
+    match cluster.workflow(session).execute_update(SessionWorkflow::order, Json(order.clone()), options).await {
         Ok(()) => Ok(Ok(true)),
         Err(WorkflowUpdateError::NotFound(_)) => Ok(Ok(false)),
         Err(WorkflowUpdateError::Rpc(status)) => Ok(Err(status)),

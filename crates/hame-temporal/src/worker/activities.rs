@@ -21,6 +21,7 @@ use super::folder::Folder;
 use super::lease::Lease;
 use super::{HEARTBEAT, Worker};
 use crate::lock;
+use crate::workflow::payload::Json;
 use crate::workflow::wire::{Job, Move, Report, Task};
 
 /// A running turn always has work, so a lease that has had none for this long has been given up by its workflow.
@@ -51,18 +52,18 @@ pub struct Activities(pub(super) Arc<Shared>);
 #[activities]
 impl Activities {
     #[activity(name = "acquire")]
-    pub async fn acquire(self: Arc<Self>, ctx: ActivityContext, job: Job) -> Result<Report, ActivityError> {
-        self.0.run(&ctx, job).await
+    pub async fn acquire(self: Arc<Self>, ctx: ActivityContext, job: Json<Job>) -> Result<Json<Report>, ActivityError> {
+        self.0.run(&ctx, job.0).await.map(Json)
     }
 
     #[activity(name = "perform")]
-    pub async fn perform(self: Arc<Self>, ctx: ActivityContext, job: Job) -> Result<Report, ActivityError> {
-        self.0.run(&ctx, job).await
+    pub async fn perform(self: Arc<Self>, ctx: ActivityContext, job: Json<Job>) -> Result<Json<Report>, ActivityError> {
+        self.0.run(&ctx, job.0).await.map(Json)
     }
 
     #[activity(name = "release")]
-    pub async fn release(self: Arc<Self>, ctx: ActivityContext, job: Job) -> Result<Report, ActivityError> {
-        self.0.run(&ctx, job).await
+    pub async fn release(self: Arc<Self>, ctx: ActivityContext, job: Json<Job>) -> Result<Json<Report>, ActivityError> {
+        self.0.run(&ctx, job.0).await.map(Json)
     }
 }
 

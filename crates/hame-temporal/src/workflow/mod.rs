@@ -3,6 +3,7 @@
 //! Running sessions are replayed by later releases, so a change to the order or kind of its commands, here or in the
 //! machine, needs a patch marker. The recorded histories in the tests fail without one.
 
+pub(crate) mod payload;
 pub(crate) mod schedule;
 #[cfg(test)]
 mod simulation;
@@ -25,6 +26,7 @@ use temporalio_sdk::{
 };
 
 use crate::worker::Activities;
+use payload::Json;
 use schedule::{Due, Ending, Schedule};
 use wire::{Job, Order, Report, Task};
 
@@ -55,8 +57,8 @@ pub struct SessionWorkflow {
 #[workflow_methods]
 impl SessionWorkflow {
     #[init]
-    fn new(_ctx: &WorkflowContextView, schedule: Schedule) -> Self {
-        Self { schedule, has_order: false }
+    fn new(_ctx: &WorkflowContextView, schedule: Json<Schedule>) -> Self {
+        Self { schedule: schedule.0, has_order: false }
     }
 
     #[run(name = "hame.session.v1")]
@@ -68,14 +70,14 @@ impl SessionWorkflow {
     fn validate_order(
         &self,
         _ctx: &WorkflowContextView,
-        order: &Order,
+        order: &Json<Order>,
     ) -> std::result::Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        Ok(self.schedule.admits(order).map_err(wire::code_of)?)
+        Ok(self.schedule.admits(&order.0).map_err(wire::code_of)?)
     }
 
     #[update]
-    pub fn order(&mut self, ctx: &mut SyncWorkflowContext<Self>, order: Order) {
-        self.schedule.obey(millis(ctx.workflow_time()), order);
+    pub fn order(&mut self, ctx: &mut SyncWorkflowContext<Self>, order: Json<Order>) {
+        self.schedule.obey(millis(ctx.workflow_time()), order.0);
         self.has_order = true;
     }
 
@@ -92,7 +94,7 @@ type Pending<'a, T> = Pin<Box<dyn CancellableFuture<Output = T> + 'a>>;
 struct Flight<'a> {
     /// `None` once it has been cancelled.
     task: Option<Task>,
-    activity: Pending<'a, std::result::Result<Report, ActivityExecutionError>>,
+    activity: Pending<'a, std::result::Result<Json<Report>, ActivityExecutionError>>,
 }
 
 struct Driver<'a> {
@@ -122,7 +124,7 @@ impl Driver<'_> {
                 }
                 Due::ContinueAsNew => {
                     ctx.wait_condition_with_options(|_| ctx.all_handlers_finished(), detached()).await?;
-                    match ctx.continue_as_new(ctx.state(|state| state.schedule.clone()), Default::default())? {}
+                    match ctx.continue_as_new(Json(ctx.state(|state| state.schedule.clone())), Default::default())? {}
                 }
                 Due::Nothing => {}
             }
@@ -150,6 +152,7 @@ impl Driver<'_> {
         };
         options.task_queue = queue;
         let task = job.task.clone();
+        let job = Json(job);
         let activity: Pending<'_, _> = match task {
             Task::Acquire { .. } => Box::pin(self.ctx.execute_activity(Activities::acquire, job, options)),
             Task::Perform { .. } => Box::pin(self.ctx.execute_activity(Activities::perform, job, options)),
@@ -206,9 +209,9 @@ impl Driver<'_> {
     }
 }
 
-fn ending_of(result: std::result::Result<Report, ActivityExecutionError>) -> Ending {
+fn ending_of(result: std::result::Result<Json<Report>, ActivityExecutionError>) -> Ending {
     match result {
-        Ok(report) => Ending::Reported(report),
+        Ok(Json(report)) => Ending::Reported(report),
         Err(error) if error.as_timeout().is_some_and(|it| it.timeout_type() == TimeoutType::ScheduleToStart) => {
             Ending::NeverStarted
         }

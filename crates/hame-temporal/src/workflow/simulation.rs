@@ -31,7 +31,8 @@ impl World {
     }
 
     fn save(&mut self, job: &Job) -> Saved {
-        let written = job.journal.as_ref().unwrap().write(|bytes| {
+        let written = job.journal.as_ref().unwrap().write(|record| {
+            let bytes = serde_json::to_vec(&record).unwrap();
             let record = self.record();
             self.stored.insert(record, bytes);
             record

@@ -192,7 +192,7 @@ async fn the_limits_are_the_workers_and_the_client_says_that_they_differ() {
     let _worker = Working::start(rig.cluster.worker(&strict));
     let mut run = rig.session().await.run("go");
     notice(&mut run, "harness differs from this one in its limits;").await;
-    assert!(ended(run).await.reason.unwrap().contains("limit of 1 seconds"));
+    assert!(ended(run).await.reason.unwrap().contains("limit of 1 second"));
 }
 
 #[tokio::test]

@@ -273,5 +273,5 @@ async fn the_model_cannot_give_a_command_more_time_than_the_limit() {
     let mut project = Project::new(&[]);
     project.limits = Limits::new().tool_time(std::time::Duration::from_secs(1));
     let call = ("bash", json!({ "command": "sleep 100", "timeout_seconds": 200 }));
-    assert_each_has(&project.run([call]).await, &["timed out after 1 seconds"]);
+    assert_each_has(&project.run([call]).await, &["timed out after 1 second"]);
 }

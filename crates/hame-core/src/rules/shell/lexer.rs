@@ -5,9 +5,8 @@ use super::expansion::Cursor;
 use super::grammar::Token;
 use super::word::{Atom, Role, Word};
 
-/// The parser recurses for each compound command, and its time can double with each `case` inside another.
+/// The parser recurses for each compound command.
 const MAX_COMPOUND_DEPTH: usize = 24;
-const MAX_CASE_DEPTH: usize = 4;
 const MAX_TOKENS: usize = 100_000;
 
 /// Longest first, so that the first match is the right one.
@@ -76,7 +75,6 @@ struct Script {
     expect: Expect,
     parentheses: usize,
     compounds: usize,
-    cases: usize,
     here_documents: Vec<HereDocument>,
 }
 
@@ -90,7 +88,7 @@ impl Cursor<'_> {
             if self.found.tokens > MAX_TOKENS {
                 return Err(format!("it has more than {MAX_TOKENS} words"));
             }
-            if script.compounds + script.parentheses > MAX_COMPOUND_DEPTH || script.cases > MAX_CASE_DEPTH {
+            if script.compounds + script.parentheses > MAX_COMPOUND_DEPTH {
                 return Err("it nests too deeply".into());
             }
             let in_pattern = matches!(script.expect, Expect::FirstPattern | Expect::Pattern);
@@ -342,7 +340,6 @@ impl Script {
             "fi" | "done" | "esac" | "}" => self.compounds = self.compounds.saturating_sub(1),
             _ => {}
         }
-        self.cases = (self.cases + usize::from(keyword == "case")).saturating_sub(usize::from(keyword == "esac"));
         self.expect = match keyword {
             "for" => Expect::LoopVariable,
             "case" => Expect::CaseSubject,

@@ -1,7 +1,6 @@
 //! Finds every command that a shell line would run, without running anything.
 //!
-//! `brush-parser` supplies the grammar. The tokens come from the lexer here, because the rules must split a line
-//! exactly as bash does or else say that they cannot, and must survive any input.
+//! The rules must split a line exactly as bash does or else say that they cannot, and must survive any input.
 
 mod expansion;
 mod grammar;

@@ -1,5 +1,6 @@
 //! The host that runs turns in this process.
 
+mod in_flight;
 #[cfg(feature = "store")]
 mod past_secrets;
 mod runner;

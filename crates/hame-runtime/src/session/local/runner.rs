@@ -3,15 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesUnordered;
 use hame_core::Risk;
 use hame_core::machine::{Effect, Input, Machine, Note, Outcome, Plan, Stop, Ticket, Work};
 use hame_core::state::Told;
 use hame_store::now_millis;
 
 use super::LocalHost;
+use super::in_flight::InFlight;
 use super::running::Registration;
 use crate::agent::assembly::Assembly;
 use crate::event::Events;
@@ -32,7 +30,7 @@ struct Runner {
     /// Those of the [`Run`](crate::Run).
     events: Events,
     /// Declared before the claim, so that a dropped run's work has ended before anyone else can begin.
-    in_flight: FuturesUnordered<BoxFuture<'static, Result<Input>>>,
+    in_flight: InFlight,
     claim: Claim,
     /// Declared after the claim, so that readers who see the run end find the session free.
     registration: Registration,
@@ -62,7 +60,7 @@ pub(super) async fn run(host: Arc<LocalHost>, turn: Turn) -> Result<RunResult> {
         let executor = session.0.executor(claim.head())?;
         executor.catch_up(claim.head().next);
         let registration = host.running.register(claim.head().key, controls);
-        let in_flight = FuturesUnordered::new();
+        let in_flight = InFlight::default();
         Box::new(Runner {
             session,
             host,

@@ -102,7 +102,9 @@ fn describe(id: usize, end: Option<&End>) -> String {
             format!("{facts}[job {id} ended with exit code {}]", ending.code)
         }
         Some(End::Stopped) => format!("[job {id} was stopped]"),
-        Some(End::TimedOut(time)) => format!("[job {id} timed out after {} seconds]", time.as_secs_f64()),
+        Some(End::TimedOut(time)) => {
+            format!("[job {id} timed out after {}]", hame_core::count(time.as_secs_f64(), "second"))
+        }
         Some(End::Failed(error)) => format!("[job {id} could not run: {error}]"),
     }
 }
