@@ -87,6 +87,8 @@ class Store:
         place = os.fspath(folder)
         if not place:
             raise ConfigError("a store takes a folder or a postgres:// URL, and this one is empty")
+        if place == ":memory:":
+            raise ConfigError('for a store in memory, write Store.memory(); for a folder of this name, "./:memory:"')
         self._url = place if _native.Store.is_postgres_url(os.fsdecode(place)) else None
         self.folder = None if self._url else os.path.abspath(os.path.expanduser(place))
         self._in_processes: dict[int, _native.Store] = {}

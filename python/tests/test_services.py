@@ -522,3 +522,8 @@ def test_a_copy_has_another_model_and_none_of_the_old_ones_settings():
         result = copy.run_sync("Go.")
         assert (result.output, result.to_dict()["answer"], copy.base_url) == (7, "7", None)
         assert copy.model.requests[0].instructions.startswith("Be brief.")
+
+
+def test_sqlites_name_for_memory_is_not_taken_for_a_folder():
+    with pytest.raises(hame.ConfigError, match=r"Store\.memory\(\)"):
+        hame.Store(":memory:")

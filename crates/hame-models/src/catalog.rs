@@ -150,6 +150,9 @@ impl Service {
             Some(value) if key::is_one_line(&value) => Ok(Some(Key::from_variable(name, value))),
             Some(_) => fail(format!("{name} has a control character, so it is no key")),
             None if is_optional => Ok(None),
+            None if endpoint.api_key_env.is_none() && !model.contains('/') => fail(format!(
+                "{name} is not set; export Mistral's API key in it, or write PROVIDER/{model} if the model is another's"
+            )),
             None => fail(format!("{name} is not set; export the API key for {model} in it")),
         }
     }

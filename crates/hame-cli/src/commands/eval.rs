@@ -212,6 +212,13 @@ async fn verify(suite: &Suite) -> Exit {
                 sound = false;
             }
         }
+        // With no fix, nothing shows that the check could ever pass.
+        if let [Some((Outcome::Failed, detail)), None] = &judged
+            && trial::tells_of_missing_check(detail)
+        {
+            tell_note(&format!("{name}: its check cannot start\n{detail}"));
+            sound = false;
+        }
         unsound += u64::from(!sound);
         let [before, after] =
             judged.map(|judged| judged.map_or("no fix given", |(outcome, _)| outcome.name()).to_owned());

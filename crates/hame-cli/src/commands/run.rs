@@ -24,8 +24,12 @@ pub struct Args {
     /// What the agent is to do; - reads it from standard input
     prompt: String,
     /// Wait for standard input, however slow, and add it to the prompt
-    #[arg(value_name = "-", value_parser = ["-"], hide_possible_values = true)]
+    #[arg(value_name = "-", value_parser = only_a_dash)]
     wait: Option<String>,
+}
+
+fn only_a_dash(word: &str) -> Result<String, &'static str> {
+    if word == "-" { Ok(word.into()) } else { Err("put the whole prompt in quotes") }
 }
 
 pub async fn run(args: Args) -> Exit {

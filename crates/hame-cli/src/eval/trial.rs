@@ -45,8 +45,12 @@ pub struct Trial {
 impl Trial {
     /// Whether its check ended as a shell does when a program is missing, which is more often the suite's fault.
     pub fn check_was_missing(&self) -> bool {
-        self.detail.ends_with("exit code 127") || self.detail.contains(CHECK_DID_NOT_RUN)
+        tells_of_missing_check(&self.detail)
     }
+}
+
+pub fn tells_of_missing_check(detail: &str) -> bool {
+    detail.ends_with("exit code 127") || detail.contains(CHECK_DID_NOT_RUN)
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]

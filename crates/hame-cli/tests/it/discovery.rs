@@ -146,6 +146,28 @@ fn the_search_stops_at_the_repository_and_the_workspace_never_widens_to_home() {
 }
 
 #[test]
+fn outside_a_repository_a_trusted_config_holds_in_all_of_its_workspace_and_nowhere_else() {
+    let world = world_with("", &[bash("touch made"), say("Done.")]);
+    fs::remove_dir_all(world.root.join("workspace/.git")).unwrap();
+    let config = "[sandbox]\nworkspace = 'workspace'\n[permissions]\ndeny = ['bash(touch *)']";
+    world.write("hame.toml", config);
+    world.hame(&["trust"]).exits(0);
+    world.hame_in("workspace/app", &["run", "go"]).exits(0);
+    world.hame_in("other", &["run", "go"]).exits(0);
+    assert!(!exists(&world, "workspace/app/made") && exists(&world, "other/made"));
+
+    world.write("hame.toml", format!("{config}\n# changed"));
+    world.hame_in("workspace/app", &["run", "go"]).exits(2).says("has changed since you trusted it");
+}
+
+#[test]
+fn an_unquoted_prompt_and_a_model_with_no_provider_say_what_to_write() {
+    let world = world_with("", &[]);
+    world.hame_in("workspace", &["run", "fix", "tests"]).exits(2).says("put the whole prompt in quotes");
+    world.hame_in("workspace", &["run", "--model", "gpt-4o", "go"]).exits(2).says("write PROVIDER/gpt-4o");
+}
+
+#[test]
 fn a_named_workspace_stays_with_the_session_and_is_never_widened() {
     let world = world_with("", &[bash("touch one ../wide"), say("One."), bash("touch two"), say("Two.")]);
     world.hame_in("other", &["run", "--session", "s", "--workspace", "../workspace/app", "go"]).exits(0);

@@ -98,6 +98,9 @@ fn a_mistake_in_a_suite_is_named_with_its_line() {
     }
     world.write("suite.toml", SUITE.replace("\"check.sh\"", "\"-c\", \"true\""));
     world.hame(&["eval", "suite.toml", "--verify"]).exits(1).says("cannot tell a fix from none");
+    let task = "[[tasks]]\nname = 'typo'\nprompt = 'go'\ncheck = ['pytset']";
+    world.write("suite.toml", format!("{}{task}", SUITE.split("[[tasks]]").next().unwrap()));
+    world.hame(&["eval", "suite.toml", "--verify"]).exits(1).says("its check cannot start");
 }
 
 #[test]

@@ -32,6 +32,8 @@ pub(super) struct Rule {
     /// Absent for a plain name, which spares building a regular expression.
     tool_glob: Option<GlobMatcher>,
     command: Option<CommandPattern>,
+    /// Other agents write `git push:*` for `git push *`. A restriction that was copied from one must still bind.
+    command_as_prefix: Option<CommandPattern>,
     path: Option<PathPattern>,
 }
 
@@ -56,7 +58,14 @@ impl Rule {
             return Err(format!("a tool's name has no spaces; for a shell command, write \"bash({text})\""));
         }
         let tool_glob = tool.contains(['*', '?', '[', '{']).then(|| name_glob(tool)).transpose()?;
-        let mut rule = Self { text: text.into(), tool: tool.into(), tool_glob, command: None, path: None };
+        let mut rule = Self {
+            text: text.into(),
+            tool: tool.into(),
+            tool_glob,
+            command: None,
+            command_as_prefix: None,
+            path: None,
+        };
         match pattern {
             None => {}
             Some("") => return Err(format!("its pattern is empty; to cover every call, write \"{tool}\"")),
@@ -68,6 +77,8 @@ impl Rule {
                 (command, path) => (rule.command, rule.path) = (command.ok(), path.ok()),
             },
         }
+        let prefix = pattern.and_then(|pattern| pattern.strip_suffix(":*")).filter(|_| rule.command.is_some());
+        rule.command_as_prefix = prefix.and_then(|prefix| CommandPattern::parse(&format!("{prefix} *")).ok());
         Ok(rule)
     }
 
@@ -108,7 +119,8 @@ impl Rule {
     }
 
     pub fn catches(&self, command: &Command) -> Fit {
-        self.command.as_ref().map_or(Fit::No, |pattern| pattern.catches(command))
+        let patterns = self.command.iter().chain(&self.command_as_prefix);
+        patterns.map(|pattern| pattern.catches(command)).max().unwrap_or(Fit::No)
     }
 
     pub fn spells_path(&self, absolute: &str, relative: Option<&str>) -> bool {

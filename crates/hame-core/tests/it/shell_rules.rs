@@ -42,6 +42,33 @@ fn a_line_is_allowed_when_every_command_is_spelt_by_a_rule() {
 }
 
 #[test]
+fn a_colon_before_the_last_star_restricts_the_command_before_it_and_allows_no_more() {
+    let rules = Permissions::new().default_mode(Mode::Ask).allow(["bash(npm run test:*)"]).deny(["bash(git push:*)"]);
+    expect(&rules, "deny", &["git push", "git push -f origin"]);
+    expect(&rules, "allow", &["npm run test:unit"]);
+    expect(&rules, "ask", &["npm run test --x", "git pushy"]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn every_form_of_the_grammar_is_read_and_no_broken_one_is() {
+    let forms = [
+        "if echo; then echo; elif echo; then X; else echo; fi", "until echo\ndo\nX\ndone >/dev/null", "for a do X; done",
+        "for a\nin b\ndo X; done", "f() { X; }", "function f { X; }", "function f ()\n( X )", "( (X) )", "{ (X) }",
+        "case a in esac; X", "case a in b) ;& c) X\nesac", "echo &&\n\necho |\nX &",
+        "case a in a) case a in a) case a in a) case a in a) case a in a) X;; esac;; esac;; esac;; esac;; esac",
+    ];
+    for form in forms {
+        expect(&allow_list(), "allow", &[&form.replace('X', "echo")]);
+        expect(&allow_list(), "deny", &[&form.replace('X', "rm x")]);
+    }
+    expect(&allow_list(), "ask", &[
+        "if echo; then fi", "{ echo }", "echo &&", "; echo", "echo ;; echo", "(echo) echo", "f() echo", "while echo; done",
+        "for a in b do echo; done", "case a in b echo;; esac", "echo )", "( )",
+    ]);
+}
+
+#[test]
 #[rustfmt::skip]
 fn an_allow_rule_covers_only_what_it_spells() {
     expect(&allow_list(), "ask", &[

@@ -38,6 +38,15 @@ pub(super) fn nearest_file(folder: &Path) -> Option<PathBuf> {
     files.find(|file| file.symlink_metadata().is_ok())
 }
 
+/// Each `hame.toml` above `folder`, the nearest first, if there is no repository to say where the project ends.
+pub(super) fn files_above_loose_folder(folder: &Path) -> Vec<PathBuf> {
+    let folder = real(folder);
+    if repository_root(&folder).is_some() {
+        return Vec::new();
+    }
+    folder.ancestors().skip(1).map(|above| above.join(FILE_NAME)).filter(|file| file.is_file()).collect()
+}
+
 /// The workspace when no file and no option names one.
 pub(super) fn default_workspace(folder: &Path) -> PathBuf {
     let folder = real(folder);

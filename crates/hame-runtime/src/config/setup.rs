@@ -170,7 +170,10 @@ impl Options {
             std::iter::once(folder).chain(named_workspace.map(PathBuf::as_path)).filter_map(search::nearest_file);
         let project = match session_file {
             Some(document) => Some(document),
-            None => candidates.next().map(|file| self.read_trusted(&file)).transpose()?,
+            None => match candidates.next() {
+                Some(file) => Some(self.read_trusted(&file)?),
+                None => self.enclosing_project(folder)?,
+            },
         };
         if let Some(used) = project.as_ref().map(Document::path) {
             for other in candidates.filter(|file| file != used) {
@@ -183,6 +186,22 @@ impl Options {
         }
         let found = project.is_some();
         Ok((Config::layered(search::own_file()?, project, search::default_workspace(folder))?, found))
+    }
+
+    /// Outside a repository: a file above `folder` that the user has trusted, and whose workspace holds `folder`. Any other
+    /// may be a stranger's, or another project's.
+    fn enclosing_project(&self, folder: &Path) -> Result<Option<Document>> {
+        for file in search::files_above_loose_folder(folder) {
+            let Ok(document) = search::read_regular(&file) else { continue };
+            if standing(&document)? == Standing::Unknown {
+                continue;
+            }
+            let workspace = Config::parse(document)?.workspace().ok().flatten();
+            if workspace.is_some_and(|workspace| real(folder).starts_with(workspace)) {
+                return self.read_trusted(&file).map(Some);
+            }
+        }
+        Ok(None)
     }
 
     /// Reads a session's file, which a model may have changed if it could write there.

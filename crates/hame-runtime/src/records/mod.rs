@@ -218,7 +218,10 @@ impl Records {
                 let advice = "It may or may not have had its effect; check before you repeat it.";
                 (CallStatus::Error, format!("the call was interrupted while it ran. {advice}"))
             }
-            Closure::NeverStarted => (CallStatus::Error, "the turn was interrupted before this call ran.".into()),
+            Closure::NeverStarted => (
+                CallStatus::Error,
+                "the turn was interrupted before this call ran to its end. It changed nothing.".into(),
+            ),
             Closure::Abandoned(transcript) => {
                 record.thread = Some(transcript.clone());
                 (CallStatus::Error, "the subagent was interrupted; it may have done part of the task.".into())
