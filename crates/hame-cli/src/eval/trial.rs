@@ -19,7 +19,7 @@ use crate::terminal::visible::one_line;
 /// How much of the end of a check's output is kept.
 const CHECK_OUTPUT: usize = 16_000;
 const CHECK_DID_NOT_RUN: &str = "the check could not run";
-const DENIAL: &str = "nobody can approve calls in an eval";
+const DENIAL: &str = "an eval denies every call that needs approval";
 
 /// What came of a run. It is stored in the journal, so only add defaulted fields.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
