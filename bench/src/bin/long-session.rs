@@ -60,7 +60,8 @@ impl Model for Scripted {
             return Err(ModelError::new(ModelErrorKind::BadRequest, "stopped on purpose"));
         }
         self.seen.steps.store(step + 1, Relaxed);
-        Ok(Reply::call("look", json!({ "at": format!("{step:06}") })))
+        // Results are cleared and arguments are not, so it is these that bring on a summary within 100 steps.
+        Ok(Reply::call("look", json!({ "at": format!("{step:0RESULT_BYTES$}") })))
     }
 }
 

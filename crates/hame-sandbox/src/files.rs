@@ -18,11 +18,10 @@ pub fn require_regular(metadata: &Metadata) -> io::Result<()> {
 
 /// Where an absolute path leads, whether or not its end exists. `on_link` hears of each link on the way.
 pub fn resolve(path: &Path, mut on_link: impl FnMut(&Path)) -> io::Result<PathBuf> {
-    let (mut done, mut rest, mut links) = (PathBuf::new(), path.to_owned(), 0);
-    loop {
-        let mut components = rest.components();
-        let Some(first) = components.next() else { return Ok(done) };
-        let mut remaining = components.as_path().to_owned();
+    let (mut done, mut links) = (PathBuf::with_capacity(path.as_os_str().len()), 0);
+    let mut redirected;
+    let mut components = path.components();
+    while let Some(first) = components.next() {
         match first {
             Component::CurDir => {}
             Component::ParentDir => drop(done.pop()),
@@ -36,12 +35,13 @@ pub fn resolve(path: &Path, mut on_link: impl FnMut(&Path)) -> io::Result<PathBu
                     }
                     on_link(&done);
                     done.pop();
-                    remaining = target.join(remaining);
+                    redirected = target.join(components.as_path());
+                    components = redirected.components();
                 }
             }
         }
-        rest = remaining;
     }
+    Ok(done)
 }
 
 /// Replaces or creates the regular file to which an absolute path leads, so that a reader sees all or nothing of it.

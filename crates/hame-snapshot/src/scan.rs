@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
@@ -22,7 +22,10 @@ use crate::{Error, Id, Options, Result};
 
 /// Bounds the stack, and the folders that are open at once.
 const DEPTH: usize = 100;
-const THREADS: usize = 8;
+/// Asking for the number of cores reads several files.
+static THREADS: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from).min(8));
+/// A thread takes longer to start than a small workspace to scan, so none starts before this time has passed.
+const ALONE: Duration = Duration::from_millis(1);
 /// The most entries in one ignored folder. Each is examined before and after every call that can write.
 const IGNORED_ENTRIES: u64 = 200_000;
 
@@ -127,9 +130,9 @@ pub(crate) fn racy(status: &Status, started: Duration) -> bool {
 
 /// Lists the folder whose real path is `root`. `started` is the time since 1970.
 pub(crate) fn scan(root: &Path, options: &Options, cache: &Cache, started: Duration) -> Result<Folder> {
-    let threads = thread::available_parallelism().map_or(1, usize::from).min(THREADS);
     let hidden = Hidden::new(root, &options.hidden)?;
-    let scanner = Scanner { options, hidden, cache, started, idle: AtomicUsize::new(threads - 1) };
+    let idle = AtomicUsize::new(*THREADS - 1);
+    let scanner = Scanner { options, hidden, cache, started, idle, shares_from: Instant::now() + ALONE };
     let ignores = Ignores { own: Patterns::above(root), outer: None };
     let tracked = Tracked::above(root);
     let room = Room::new(ENTRIES);
@@ -184,6 +187,7 @@ struct Scanner<'a> {
     started: Duration,
     /// How many more threads may run.
     idle: AtomicUsize,
+    shares_from: Instant,
 }
 
 impl Scanner<'_> {
@@ -263,7 +267,7 @@ impl Scanner<'_> {
         let mut shared = false;
         thread::scope(|threads| {
             loop {
-                if next.load(Relaxed) + 1 < folders.len() && claim() {
+                if next.load(Relaxed) + 1 < folders.len() && Instant::now() >= self.shares_from && claim() {
                     let help = || {
                         while step() {}
                         self.idle.fetch_add(1, Relaxed);
