@@ -127,7 +127,7 @@ async fn only_the_sandboxs_own_processes_are_seen_and_signalled(kind: Kind) {
             format!("readlink /proc/{id}/fd/0"),
             format!("kill -CONT {id}"),
             format!("kill -CONT -- -{id}"),
-            format!("renice -n 1 -p {id}"),
+            format!("renice -n 19 -p {id}"),
             python(&format!("resource.prlimit({id}, resource.RLIMIT_CORE, (0, 0))")),
             python(&format!("os.sched_setaffinity({id}, os.sched_getaffinity(0))")),
         ]
