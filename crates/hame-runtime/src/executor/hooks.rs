@@ -34,7 +34,7 @@ pub(crate) async fn guarded_verbatim<T>(
             let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             Err(format!("it panicked: {}", message.unwrap_or("no message")))
         }
-        Err(_) => Err(format!("timed out after {}", hame_core::count(time.as_secs_f64(), "second"))),
+        Err(_) => Err(text::timed_out(time)),
     }
 }
 

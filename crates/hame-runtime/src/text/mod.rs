@@ -9,6 +9,7 @@ pub use credentials::without_credentials;
 pub(crate) use quotes::without_quotes_of;
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 /// The head and the tail of `text`, of about `bytes` together, if it is longer than that.
 pub(crate) fn ends(text: &str, bytes: usize) -> Option<(&str, &str)> {
@@ -27,6 +28,11 @@ pub(crate) fn cut_result(call: &str, whole: &str, bytes: usize) -> Option<String
     let (head, tail) = ends(whole, bytes)?;
     let (offset, missing) = (head.len(), whole.len() - head.len() - tail.len());
     Some(format!("{head}\n[{missing} bytes cut; read_output(call={call:?}, offset={offset}) shows them]\n{tail}"))
+}
+
+/// What is said of anything that its time limit ended.
+pub(crate) fn timed_out(after: Duration) -> String {
+    format!("timed out after {}", hame_core::count(after.as_secs_f64(), "second"))
 }
 
 /// A rough count, which the provider's own replaces at the next reply if that is higher.

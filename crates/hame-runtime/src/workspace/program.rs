@@ -8,7 +8,7 @@ use hame_core::size;
 use hame_sandbox::{Command, Ending, Grants, HostPrompt, Stream};
 
 use crate::workspace::terminal::render;
-use crate::{Context, Output};
+use crate::{Context, Output, text};
 
 /// How much of the end is kept of output that passes the limit.
 const TAIL: usize = 1 << 20;
@@ -135,7 +135,7 @@ impl Finished {
         let ending = match self.code {
             Some(0) => None,
             Some(code) => Some(format!("exit code {code}")),
-            None => Some(format!("timed out after {}", hame_core::count(self.time.as_secs_f64(), "second"))),
+            None => Some(text::timed_out(self.time)),
         };
         let mut report = render(&self.output).into_owned();
         for line in self.facts.into_iter().chain(ending) {

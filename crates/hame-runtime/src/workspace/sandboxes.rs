@@ -121,7 +121,7 @@ async fn set_up(context: &Context, workspace: &dyn Workspace) -> Result<()> {
         Ok(Ok(ending)) => [format!("failed with exit code {}", ending.code)].into_iter().chain(ending.facts).collect(),
         Ok(Err(error)) => vec![format!("could not run: {error}")],
         Err(_) => {
-            vec![format!("timed out after {}; raise setup_seconds", hame_core::count(time.as_secs_f64(), "second"))]
+            vec![format!("{}; raise setup_seconds", text::timed_out(time))]
         }
     };
     let output = context.redact(&render(&output.take_text()));

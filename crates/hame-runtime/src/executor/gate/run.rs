@@ -136,7 +136,7 @@ pub(super) async fn run(context: &WorkContext, allowed: Allowed) -> Result<Outpu
     let mut timing_out = pin!(chain.hooks_time_out());
     let ended = tokio::select! {
         output = Rest { chain: Arc::clone(&chain), depth: 0 }.run() => Ok(output),
-        time = &mut timing_out => Err(format!("timed out after {}", hame_core::count(time.as_secs_f64(), "second"))),
+        time = &mut timing_out => Err(text::timed_out(time)),
     };
     let mut state = lock(&chain.state);
     state.fault.take().map_or(ended, Err).map_err(|fault| {

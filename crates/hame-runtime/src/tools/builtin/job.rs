@@ -10,7 +10,7 @@ use serde_json::json;
 use super::bash::duration;
 use crate::tools::tool::SubjectArgument;
 use crate::workspace::shell::{End, Job};
-use crate::{Context, Output, Tool};
+use crate::{Context, Output, Tool, text};
 
 /// A program that was given input may only answer and ask again, so by default it is not waited for to its end.
 const WAIT_AFTER_INPUT: Duration = Duration::from_secs(3);
@@ -103,7 +103,7 @@ fn describe(id: usize, end: Option<&End>) -> String {
         }
         Some(End::Stopped) => format!("[job {id} was stopped]"),
         Some(End::TimedOut(time)) => {
-            format!("[job {id} timed out after {}]", hame_core::count(time.as_secs_f64(), "second"))
+            format!("[job {id} {}]", text::timed_out(*time))
         }
         Some(End::Failed(error)) => format!("[job {id} could not run: {error}]"),
     }
